@@ -1,0 +1,1 @@
+"""Tailrace, a log-first message broker."""

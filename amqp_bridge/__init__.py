@@ -1,0 +1,1 @@
+"""Queue semantics, the AMQP listeners, shovels and federation."""

@@ -1,0 +1,1 @@
+"""Codecs and connection state machines, with no I/O."""

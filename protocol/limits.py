@@ -1,0 +1,9 @@
+"""Every fixed limit on what a peer may send. docs/limits.md lists them for users."""
+
+from typing import Final
+
+NAME_BYTES_MAX: Final = 255
+NESTING_DEPTH_MAX: Final = 64
+HANDSHAKE_SECONDS: Final = 10.0
+HANDSHAKE_FRAME_BYTES_MAX: Final = 8192
+UNPACKED_BYTES_MAX: Final = 64 * 2**20

@@ -1,0 +1,1 @@
+"""Storage: records, segments, index, journal, recovery, retention, compression. Synchronous."""

@@ -1,0 +1,1 @@
+"""The engine on trio: commit loop, definitions, routing, access, cursors, the Stream listener and client."""
