@@ -1,0 +1,1 @@
+"""The RabbitMQ Stream protocol, with no I/O."""
