@@ -9,3 +9,4 @@ HANDSHAKE_FRAME_BYTES_MAX: Final = 8192
 UNPACKED_BYTES_MAX: Final = 64 * 2**20
 TABLE_BYTES_MAX: Final = 2**20
 DECODED_VALUES_MAX: Final = 2**20
+HEADERS_BYTES_MAX: Final = TABLE_BYTES_MAX // 2  # Leaves room for the headers that a broker adds.
