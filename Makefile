@@ -1,0 +1,56 @@
+PYTHON ?= python3
+VENV = .venv
+# A second environment, which holds the compiled wheel.
+WHEEL_VENV = .venv-wheel
+SOURCES = $(shell find amqp_bridge protocol segments streams tools -type f ! -name '*.pyc') $(wildcard *.py)
+
+.PHONY: run test test-wheel check bench rabbitmq clean
+
+run: $(VENV)/installed
+	$(VENV)/bin/tailrace serve $(ARGS)
+
+test: $(VENV)/installed-dev tests/node_modules
+	$(VENV)/bin/pytest $(ARGS)
+
+test-wheel: $(WHEEL_VENV)/installed tests/node_modules
+	$(WHEEL_VENV)/bin/pytest $(ARGS)
+
+# mypy and import-linter take module names from paths, and the checkout may have any name.
+check: $(VENV)/installed-dev
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	scratch=$$(mktemp -d) && trap 'rm -r "$$scratch"' EXIT && mkdir "$$scratch/tailrace" && cd "$$scratch" && \
+	for part in __init__.py __main__.py amqp_bridge protocol segments streams tools; do \
+		cp -R "$(CURDIR)/$$part" tailrace; done && \
+	"$(CURDIR)/$(VENV)/bin/mypy" --config-file "$(CURDIR)/pyproject.toml" --cache-dir "$(CURDIR)/.mypy_cache" -p tailrace && \
+	"$(CURDIR)/$(VENV)/bin/lint-imports" --config "$(CURDIR)/pyproject.toml" --no-cache
+
+bench: $(WHEEL_VENV)/installed
+	cd tests && ../$(WHEEL_VENV)/bin/python -m benchmarks $(ARGS)
+
+rabbitmq: .rabbitmq/bin/rabbitmq-server
+
+.rabbitmq/bin/rabbitmq-server:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.rabbitmq" --channel conda-forge rabbitmq-server=4.2.5
+
+$(VENV)/bin/python $(WHEEL_VENV)/bin/python:
+	$(PYTHON) -m venv $(@:/bin/python=)
+
+$(VENV)/installed: pyproject.toml setup.py | $(VENV)/bin/python
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+$(VENV)/installed-dev: pyproject.toml setup.py | $(VENV)/bin/python
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@ $(VENV)/installed
+
+$(WHEEL_VENV)/installed: pyproject.toml $(SOURCES) | $(WHEEL_VENV)/bin/python
+	$(WHEEL_VENV)/bin/pip install --quiet --disable-pip-version-check '.[dev]'
+	touch $@
+
+# Without npm, the tests that need these packages are skipped.
+tests/node_modules: tests/package.json
+	if command -v npm >/dev/null; then npm install --silent --no-package-lock --prefix tests && touch $@; fi
+
+clean:
+	rm -rf $(VENV) $(WHEEL_VENV) .rabbitmq tests/node_modules build dist *.egg-info .*_cache .hypothesis
