@@ -1,0 +1,110 @@
+"""A message on its way into or out of a queue, and its stored form.
+
+A record of a queue's log is a run of entries:
+
+    u32 size of the rest | u8 flags | u8 priority | u16 address size | u32 properties size
+    [u64 time to live] [u32 size, blind copies] address | properties | body
+"""
+
+# Compiled with mypyc.
+
+from typing import Final
+
+from librt.strings import BytesWriter, read_u16_be, read_u32_be, read_u64_be, write_u16_be, write_u32_be, write_u64_be
+
+from ..protocol.amqp091.tables import encode_short_string, read_short_string
+
+AMQP10: Final = 1
+"""The body is a whole AMQP 1.0 message as it arrived, and `properties` is empty."""
+DIED: Final = 2
+"""The `x-death` header is this broker's own, and not one that a client published."""
+COPIED: Final = 4
+"""There is a CC header."""
+_HAS_TTL: Final = 0x40
+_HAS_BLIND_COPIES: Final = 0x80
+
+NO_TTL: Final = -1
+_FIXED_BYTES: Final = 12
+
+
+class Message:
+    """Never changed once it has been published, since every queue that it reaches shares it."""
+
+    def __init__(self, address: bytes, properties: bytes, body: bytes) -> None:
+        self.address = address
+        """The exchange and the routing key, as two short strings."""
+        self.properties = properties
+        """AMQP 0-9-1 property flags and list."""
+        self.body = body
+        self.flags = 0
+        self.priority = 0
+        self.ttl_ms = NO_TTL
+        self.blind_copies = b""
+        """The keys of the BCC header as short strings, kept for dead-lettering."""
+
+    def with_properties(self, properties: bytes) -> "Message":
+        copy = Message(self.address, properties, self.body)
+        copy.flags = self.flags
+        copy.priority = self.priority
+        copy.ttl_ms = self.ttl_ms
+        copy.blind_copies = self.blind_copies
+        return copy
+
+
+def join_address(exchange: str, routing_key: str) -> bytes:
+    return encode_short_string(exchange) + encode_short_string(routing_key)
+
+
+def split_address(address: bytes) -> tuple[str, str]:
+    exchange, position = read_short_string(address, 0)
+    return exchange, read_short_string(address, position)[0]
+
+
+def write_entry(out: BytesWriter, message: Message) -> None:
+    flags = message.flags
+    size = _FIXED_BYTES - 4 + len(message.address) + len(message.properties) + len(message.body)
+    if message.ttl_ms != NO_TTL:
+        flags |= _HAS_TTL
+        size += 8
+    if message.blind_copies:
+        flags |= _HAS_BLIND_COPIES
+        size += 4 + len(message.blind_copies)
+    write_u32_be(out, size)
+    out.append(flags)
+    out.append(message.priority)
+    write_u16_be(out, len(message.address))
+    write_u32_be(out, len(message.properties))
+    if flags & _HAS_TTL:
+        write_u64_be(out, message.ttl_ms)
+    if flags & _HAS_BLIND_COPIES:
+        write_u32_be(out, len(message.blind_copies))
+        out.write(message.blind_copies)
+    out.write(message.address)
+    out.write(message.properties)
+    out.write(message.body)
+
+
+def entry_end(data: bytes, position: int) -> int:
+    return position + 4 + int(read_u32_be(data, position))
+
+
+def read_entry(data: bytes, position: int) -> Message:
+    flags = data[position + 4]
+    at = position + _FIXED_BYTES
+    ttl_ms = NO_TTL
+    blind_copies = b""
+    if flags & _HAS_TTL:
+        ttl_ms = int(read_u64_be(data, at))
+        at += 8
+    if flags & _HAS_BLIND_COPIES:
+        end = entry_end(data, at)
+        blind_copies = data[at + 4 : end]
+        at = end
+    properties_at = at + int(read_u16_be(data, position + 6))
+    body_at = properties_at + int(read_u32_be(data, position + 8))
+    message = Message(data[at:properties_at], data[properties_at:body_at], data[body_at : entry_end(data, position)])
+    message.flags = flags & ~(_HAS_TTL | _HAS_BLIND_COPIES)
+    message.priority = data[position + 5]
+    message.ttl_ms = ttl_ms
+    message.blind_copies = blind_copies
+    return message

@@ -1,0 +1,99 @@
+"""Where a front meets a queue or a stream: it publishes to a `Target`, and its `Consumer` is fed by a `Source`.
+
+Every method here is synchronous and is called for each message, except where it says otherwise.
+"""
+
+# Compiled with mypyc.
+
+from mypy_extensions import mypyc_attr
+
+from ..protocol.amqp091.tables import Table
+from .message import Message
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Target:
+    def put(self, message: Message) -> bool:
+        """Add the message to the open commit round, or return False to refuse it."""
+        raise NotImplementedError
+
+    def has_room(self, message: Message) -> bool:
+        """Whether `put` would take the message. Asking changes nothing."""
+        return True
+
+
+class Delivery:
+    """A message that is out with a consumer. It is settled exactly once, through `source`."""
+
+    def __init__(self, source: "Source", lane: int, offset: int, size: int, redelivered: bool) -> None:
+        self.source = source
+        self.lane = lane
+        """Which of the source's logs holds the message."""
+        self.offset = offset
+        self.size = size
+        """Bytes of body."""
+        self.redelivered = redelivered
+        self.consumer: Consumer | None = None
+        """Set by the front, for its own count of credit."""
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Consumer:
+    """The receiving end, which a front implements."""
+
+    def __init__(self, tag: str, no_ack: bool, exclusive: bool, prefetch: int, arguments: Table) -> None:
+        self.tag = tag
+        self.no_ack = no_ack
+        """The source settles each message itself as it delivers it."""
+        self.exclusive = exclusive
+        self.prefetch = prefetch
+        self.arguments = arguments
+        self.priority = 0
+        """Set by the source, from the arguments."""
+
+    def credit(self) -> int:
+        """How many messages it can take now. After a 0, the front calls `Source.wake` when there is room again."""
+        raise NotImplementedError
+
+    def deliver(self, message: Message, delivery: Delivery) -> None:
+        """Take one message. This must not call back into the source."""
+        raise NotImplementedError
+
+    def flush(self) -> None:
+        """A run of `deliver` calls has ended: send them."""
+
+    def cancelled(self) -> None:
+        """The source is gone, and has already detached this consumer."""
+        raise NotImplementedError
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Source:
+    """Feeds consumers. Settling takes effect in the open commit round; call `wake` once after a run of it."""
+
+    def attach(self, consumer: Consumer) -> None:
+        """Add a consumer, or raise `BrokerError`. This delivers nothing itself: call `wake`."""
+        raise NotImplementedError
+
+    def detach(self, consumer: Consumer) -> None:
+        """Stop delivering to it. What it holds can still be settled."""
+        raise NotImplementedError
+
+    def wake(self) -> None:
+        """Deliver what consumers have credit for."""
+        raise NotImplementedError
+
+    def ack(self, delivery: Delivery) -> None:
+        raise NotImplementedError
+
+    def requeue(self, delivery: Delivery) -> None:
+        """Put the message back in its place."""
+        raise NotImplementedError
+
+    def reject(self, delivery: Delivery) -> None:
+        """Dead-letter or drop the message."""
+        raise NotImplementedError
+
+    def release(self, delivery: Delivery) -> None:
+        """The consumer went away without settling it."""
+        self.requeue(delivery)
