@@ -1,0 +1,198 @@
+"""The one interface through which a store touches files, and its real implementation."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import shutil
+import sys
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Final, Protocol
+
+from .errors import FolderLockedError
+
+_PARTS_PER_WRITE_MAX: Final = 1024  # IOV_MAX
+_FILES_OPEN_MAX: Final = 128
+
+
+class Disk(Protocol):
+    """Files under one folder, named by relative paths; "" is the folder itself. Safe to call from several threads.
+
+    A file's bytes survive a loss of power only after `sync`, and its name only after `sync_folder` of its parent.
+    """
+
+    @property
+    def location(self) -> str:
+        """Where the files are, for messages."""
+
+    def read(self, path: str, position: int, size: int) -> bytes:
+        """Return `size` bytes, or fewer where the file ends first."""
+
+    def is_cached(self, path: str, position: int, size: int) -> bool:
+        """Whether reading this range would return without waiting for the device."""
+
+    def write(self, path: str, position: int, parts: Sequence[bytes]) -> None:
+        """Write all of `parts`, creating the file if it is missing."""
+
+    def sync(self, path: str) -> None: ...
+
+    def size(self, path: str) -> int: ...
+
+    def truncate(self, path: str, size: int) -> None: ...
+
+    def rename(self, path: str, new_path: str) -> None: ...
+
+    def remove(self, path: str) -> None:
+        """Remove a file, or a folder with all that is in it. A missing one is no error."""
+
+    def make_folder(self, path: str) -> None:
+        """Create a folder unless it exists."""
+
+    def sync_folder(self, path: str) -> None: ...
+
+    def names(self, path: str) -> list[str]:
+        """The sorted names in a folder; none if it is missing."""
+
+    def free_bytes(self) -> int: ...
+
+    def close(self) -> None: ...
+
+
+class _OpenFile:
+    """A descriptor that closes with its last reference, so that eviction never closes it under another thread."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+
+    def __del__(self, close=os.close) -> None:  # type: ignore[no-untyped-def]
+        close(self.descriptor)
+
+
+class LocalDisk:
+    """A real folder, locked for as long as this object is open, with a bounded cache of descriptors."""
+
+    def __init__(self, folder: Path) -> None:
+        _make_folders(folder.absolute())
+        self.location = str(folder)
+        self._root = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(self._root, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(self._root)
+            raise FolderLockedError(
+                f"Another Tailrace process is using {folder}. Stop it, or choose another folder with --data-dir."
+            ) from None
+        self._files: dict[str, _OpenFile] = {}  # Least recently used first.
+        self._lock = threading.Lock()
+
+    def _open(self, path: str, flags: int = 0) -> _OpenFile:
+        with self._lock:
+            file = self._files.pop(path, None)
+            if file is not None:
+                self._files[path] = file
+                return file
+        # Opening can wait for the device, so it happens outside the lock that the event loop also takes.
+        file = _OpenFile(os.open(path, os.O_RDWR | flags, 0o600, dir_fd=self._root))
+        with self._lock:
+            self._files[path] = file
+            evicted = self._files.pop(next(iter(self._files))) if len(self._files) > _FILES_OPEN_MAX else None
+        del evicted
+        return file
+
+    def _forget(self, path: str) -> None:
+        with self._lock:
+            names = [name for name in self._files if name == path or name.startswith(path + "/")]
+            dropped = [self._files.pop(name) for name in names]
+        del dropped  # Closing a removed file frees its blocks, which is slow: not under the lock.
+
+    def read(self, path: str, position: int, size: int) -> bytes:
+        file = self._open(path)
+        return os.pread(file.descriptor, size, position)
+
+    def is_cached(self, path: str, position: int, size: int) -> bool:
+        # Probing both ends spares a copy: a read that may not wait needs a buffer, and callers need bytes.
+        file = self._files.get(path)
+        if sys.platform != "linux" or file is None:
+            return False
+        probe = [bytearray(1)]
+        try:
+            return all(os.preadv(file.descriptor, probe, at, os.RWF_NOWAIT) for at in (position + size - 1, position))
+        except OSError:
+            return False
+
+    def write(self, path: str, position: int, parts: Sequence[bytes]) -> None:
+        file = self._open(path, os.O_CREAT)
+        for first in range(0, len(parts), _PARTS_PER_WRITE_MAX):
+            group = parts[first : first + _PARTS_PER_WRITE_MAX]
+            size = sum(map(len, group))
+            written = os.pwritev(file.descriptor, group, position)
+            while written < size:
+                written += os.pwrite(file.descriptor, b"".join(group)[written:], position + written)
+            position += size
+
+    def sync(self, path: str) -> None:
+        file = self._open(path)
+        if sys.platform == "darwin":
+            fcntl.fcntl(file.descriptor, fcntl.F_FULLFSYNC)  # Its fsync stops at the drive's cache.
+        else:
+            os.fdatasync(file.descriptor)
+
+    def size(self, path: str) -> int:
+        return os.stat(path, dir_fd=self._root).st_size
+
+    def truncate(self, path: str, size: int) -> None:
+        file = self._open(path)
+        os.ftruncate(file.descriptor, size)
+
+    def rename(self, path: str, new_path: str) -> None:
+        os.rename(path, new_path, src_dir_fd=self._root, dst_dir_fd=self._root)
+        self._forget(path)
+        self._forget(new_path)
+
+    def remove(self, path: str) -> None:
+        try:
+            os.unlink(path, dir_fd=self._root)
+        except OSError as error:
+            if error.errno in (errno.EISDIR, errno.EPERM):
+                shutil.rmtree(path, dir_fd=self._root)
+            elif error.errno != errno.ENOENT:
+                raise
+        self._forget(path)
+
+    def make_folder(self, path: str) -> None:
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(path, 0o700, dir_fd=self._root)
+
+    def sync_folder(self, path: str) -> None:
+        _sync_folder(path or ".", self._root)
+
+    def names(self, path: str) -> list[str]:
+        try:
+            return sorted(os.listdir(os.path.join(self.location, path)))
+        except FileNotFoundError:
+            return []
+
+    def free_bytes(self) -> int:
+        facts = os.statvfs(self._root)
+        return facts.f_bavail * facts.f_frsize
+
+    def close(self) -> None:
+        self._files.clear()
+        os.close(self._root)
+
+
+def _make_folders(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folders(folder.parent)
+        folder.mkdir(0o700, exist_ok=True)
+        _sync_folder(str(folder.parent), None)
+
+
+def _sync_folder(path: str, parent: int | None) -> None:
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY, dir_fd=parent)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

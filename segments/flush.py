@@ -1,0 +1,34 @@
+"""Writing bytes to their places in segment files, for commit rounds and checkpoints alike."""
+
+from typing import NamedTuple
+
+from .disk import Disk
+from .segment import LOGS_FOLDER, log_folder
+
+
+class Flush(NamedTuple):
+    log_id: int
+    path: str
+    position: int
+    parts: list[bytes]
+    sync: bool
+
+
+def write_flushes(disk: Disk, flushes: list[Flush]) -> None:
+    """Write everything first and sync afterwards, so that the file system can serve many syncs with one commit."""
+    for flush in flushes:
+        try:
+            disk.write(flush.path, flush.position, flush.parts)
+        except FileNotFoundError:  # A log has no folder until its first write.
+            disk.make_folder(log_folder(flush.log_id))
+            disk.write(flush.path, flush.position, flush.parts)
+    folders: dict[str, None] = {}
+    for flush in flushes:
+        if flush.sync:
+            disk.sync(flush.path)
+            if flush.position == 0:
+                folders[log_folder(flush.log_id)] = None
+    for folder in folders:
+        disk.sync_folder(folder)
+    if folders:
+        disk.sync_folder(LOGS_FOLDER)

@@ -1,0 +1,125 @@
+"""The journal: one numbered record per commit round, in two files that take turns.
+
+    0     4        8            16      24          32
+    | CRC | length | generation | round | file size | changes ... | zeros to a multiple of 4096
+
+Generation G lives in file `journal-(G mod 2)` from byte 0, and starts with an empty record. Files are overwritten in
+place, because syncing bytes that a file already has is three times as fast as growing it. The generation tells a
+file's older records from current ones. The CRC-32C covers the rest of the record and starts from the store's secret
+salt, so a message that imitates a record cannot pass for one. `file size` is what the file had, synced, beforehand.
+"""
+
+import struct
+from collections.abc import Iterator
+from typing import Final, NamedTuple
+
+from crc32c import crc32c
+
+from .changes import encode_changes
+from .disk import Disk
+
+BLOCK_BYTES: Final = 4096
+PATHS: Final = ("journal-0", "journal-1")
+NO_CHANGES: Final = encode_changes([])
+
+_CRC: Final = struct.Struct("<I")
+_FIELDS: Final = struct.Struct("<IQQQ")
+_HEADER_BYTES: Final = _CRC.size + _FIELDS.size
+_GROWTH_BYTES_MIN: Final = 64 * 1024
+_GROWTH_BYTES_MAX: Final = 2 * 2**20
+_SCAN_BYTES: Final = 256 * 1024
+
+
+class Entry(NamedTuple):
+    """A record that passed its checksum."""
+
+    generation: int
+    round: int
+    file_size: int
+    changes: bytes
+    end: int
+
+
+class Journal:
+    """Writes records one at a time, each synced before the next, so only the last can be torn."""
+
+    def __init__(self, disk: Disk, salt: int, generation: int) -> None:
+        self._disk = disk
+        self.salt = salt
+        self.generation = generation
+        self.position = 0
+        self._file_size = 0
+
+    def switch(self, round_number: int) -> None:
+        """Start the next generation, over the one before this. A snapshot must have covered that one."""
+        self.generation += 1
+        self.position = 0
+        path = path_of(self.generation)
+        exists = path in self._disk.names("")
+        if exists:
+            self._disk.sync(path)  # A killed process may have grown the file without syncing it.
+        self._file_size = self._disk.size(path) if exists else 0
+        self.append(round_number, NO_CHANGES)
+        self._disk.sync_folder("")
+
+    def append(self, round_number: int, changes: bytes) -> None:
+        fields = _FIELDS.pack(len(changes), self.generation, round_number, self._file_size)
+        crc = crc32c(changes, crc32c(fields, self.salt))
+        size = _HEADER_BYTES + len(changes)
+        end = self.position + _aligned(size)
+        file_size = self._file_size
+        padding = end - self.position - size
+        if end >= file_size:
+            file_size = end + min(max(end, _GROWTH_BYTES_MIN), _GROWTH_BYTES_MAX)
+            padding += file_size - end
+        path = path_of(self.generation)
+        self._disk.write(path, self.position, [_CRC.pack(crc) + fields, changes, bytes(padding)])
+        self._disk.sync(path)
+        self.position = end
+        self._file_size = file_size
+
+
+class JournalFile:
+    """Reads one of the two files. A missing file reads as an empty one."""
+
+    def __init__(self, disk: Disk, salt: int, generation: int) -> None:
+        self._disk = disk
+        self._salt = salt
+        self.path = path_of(generation)
+        self.size = disk.size(self.path) if self.path in disk.names("") else 0
+
+    def entry_at(self, position: int) -> Entry | None:
+        data = self.claimed_at(position)
+        if not data or crc32c(memoryview(data)[_CRC.size :], self._salt) != _CRC.unpack_from(data)[0]:
+            return None
+        _, generation, round_number, file_size = _FIELDS.unpack_from(data, _CRC.size)
+        return Entry(generation, round_number, file_size, data[_HEADER_BYTES:], position + _aligned(len(data)))
+
+    def claimed_at(self, position: int) -> bytes:
+        """The bytes that the header at `position` claims as its record, unchecked."""
+        if position + _HEADER_BYTES > self.size:
+            return b""
+        length = _FIELDS.unpack(self._disk.read(self.path, position + _CRC.size, _FIELDS.size))[0]
+        return self._disk.read(self.path, position, min(_HEADER_BYTES + length, self.size - position))
+
+    def headers_from(self, position: int, round_min: int) -> Iterator[int]:
+        """The block positions that look like the header of round `round_min` or a later one."""
+        for start in range(position, self.size, _SCAN_BYTES):
+            data = self._disk.read(self.path, start, _SCAN_BYTES)
+            for at in range(0, len(data) - _HEADER_BYTES + 1, BLOCK_BYTES):
+                length, generation, round_number, file_size = _FIELDS.unpack_from(data, at + _CRC.size)
+                if (
+                    0 < generation <= round_number
+                    and round_min <= round_number < 2**48
+                    and length
+                    and file_size < 2**40
+                ):
+                    yield start + at
+
+
+def path_of(generation: int) -> str:
+    return PATHS[generation % 2]
+
+
+def _aligned(size: int) -> int:
+    return -(-size // BLOCK_BYTES) * BLOCK_BYTES

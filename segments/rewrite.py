@@ -1,0 +1,106 @@
+"""Writing a sealed segment again under a new name: compressed, or with records left out.
+
+The new file counts only once the `Replace` that comes back is committed. Until then it is an orphan, which recovery
+removes. A compressed segment is a segment of `PACKED` records, so it is indexed, checked and read like any other.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Final
+
+import msgspec
+
+from .blocks import unpack, whole_segment
+from .changes import Replace
+from .disk import Disk
+from .index import marks_for
+from .record import PACKED, Record, build_record
+from .segment import Segment, log_folder
+
+_PACK_BYTES: Final = 256 * 1024
+_PACK_LEVEL: Final = 3
+_PACKED_SHARE_MAX: Final = 0.9
+_TRIAL_BYTES: Final = 4 * 2**20
+
+
+def can_rewrite(segment: Segment) -> bool:
+    return segment.sealed and segment.flushed == segment.size and not segment.removed
+
+
+class Rewrite:
+    """Made on the store's thread; `pack` or `thin` then runs on any. Either may raise LogDamageError."""
+
+    def __init__(self, segment: Segment) -> None:
+        self._old = segment
+        self._facts = segment.facts()
+        self._span = whole_segment(segment)
+        self._new = Segment(segment.log_id, segment.first_offset, segment.first_timestamp, segment.revision + 1)
+        self._new.next_offset, self._new.last_timestamp = segment.next_offset, segment.last_timestamp
+        self._new.sealed, self._new.sparse = True, segment.sparse
+
+    @property
+    def paths(self) -> list[str]:
+        """The files to remove if the result is never committed."""
+        return [self._new.path, self._new.index_path]
+
+    def pack(self, disk: Disk) -> Replace:
+        """Compress the segment, or note that this saves too little."""
+        import zstandard
+
+        compress = zstandard.ZstdCompressor(level=_PACK_LEVEL).compress
+        taken = 0
+        for run in self._runs(disk):
+            first, raw = run[0], b"".join([record.data for record in run])
+            count = run[-1].next_offset - first.first_offset
+            packed = build_record(
+                self._new.log_id, first.epoch, PACKED, first.first_offset, count, first.timestamp, [compress(raw)]
+            )
+            self._write(disk, [packed])
+            taken += len(raw)
+            if taken >= min(_TRIAL_BYTES, self._facts.size) and self._new.size > taken * _PACKED_SHARE_MAX:
+                disk.remove(self._new.path)
+                return msgspec.structs.replace(self._replace(), new=msgspec.structs.replace(self._facts, packed=False))
+        self._new.packed = True
+        return self._finish(disk)
+
+    def thin(self, disk: Disk, keep: Callable[[Record], list[Record]]) -> Replace:
+        """Put `keep(record)` in place of each record: itself, nothing, or new records that hold parts of it."""
+        self._new.sparse = True
+        for run in self._runs(disk):
+            self._write(disk, [kept for record in run for kept in keep(record)])
+        return self._finish(disk) if self._new.size else self._replace()
+
+    def _runs(self, disk: Disk) -> Iterator[list[Record]]:
+        run: list[Record] = []
+        size = 0
+        for stored in self._span.stored_records(disk):
+            for record in unpack(self._new.log_id, stored):
+                run.append(record)
+                size += len(record.data)
+                if size >= _PACK_BYTES:
+                    yield run
+                    run, size = [], 0
+        if run:
+            yield run
+
+    def _write(self, disk: Disk, records: list[Record]) -> None:
+        new = self._new
+        if records:
+            disk.write(new.path, new.size, [record.data for record in records])
+            new.index.extend(marks_for(records, new.size, new.index.last_mark))
+            new.size += sum(len(record.data) for record in records)
+
+    def _finish(self, disk: Disk) -> Replace:
+        new = self._new
+        if new.index.size:
+            disk.write(new.index_path, 0, [new.index.unsaved()])
+        disk.sync(new.path)
+        disk.sync_folder(log_folder(new.log_id))
+        return msgspec.structs.replace(self._replace(), new=new.facts())
+
+    def _replace(self) -> Replace:
+        return removal(self._old)
+
+
+def removal(segment: Segment) -> Replace:
+    """The change that drops a segment, wherever in its log it lies."""
+    return Replace(segment.log_id, segment.first_offset, segment.revision, segment.next_offset, None)

@@ -1,0 +1,125 @@
+"""The snapshot: a store's committed state at one round, in two copies.
+
+    0          8         12    16
+    | TAILRACE | version | CRC | state, in MessagePack ...
+
+The CRC-32C covers the state and starts from the version.
+"""
+
+import struct
+from typing import Final
+
+import msgspec
+from crc32c import crc32c
+from pyroaring import BitMap64
+
+from .changes import SegmentFacts, Tables
+from .disk import Disk
+from .errors import FormatError
+from .log import Log
+from .record import FORMAT_VERSION
+from .segment import segment_from
+from .state import State
+
+PATHS: Final = ("snapshot-a", "snapshot-b")
+DRAFT_PATH: Final = "snapshot-draft"
+
+_MAGIC: Final = b"TAILRACE"
+_HEADER: Final = struct.Struct("<8sII")
+
+
+class _LogImage(msgspec.Struct, array_like=True):
+    id: int
+    first_offset: int
+    next_offset: int
+    last_timestamp: int
+    segments: list[SegmentFacts]
+    tables: Tables
+    offset_sets: dict[str, bytes]
+
+
+class Snapshot(msgspec.Struct, array_like=True):
+    salt: int
+    generation: int
+    """The journal generation that holds the rounds after this one; 0 before the first."""
+    round: int
+    epoch: int
+    next_log_id: int
+    tables: Tables
+    logs: list[msgspec.Raw]
+
+    def state(self) -> State:
+        state = State()
+        state.round, state.epoch, state.next_log_id = self.round, self.epoch, self.next_log_id
+        state.tables = self.tables
+        for raw in self.logs:
+            image = _decode_log(raw)
+            log = Log(image.id, image.first_offset)
+            log.next_offset, log.last_timestamp, log.tables = image.next_offset, image.last_timestamp, image.tables
+            log.segments = [segment_from(log.id, facts) for facts in image.segments]
+            log.size = sum(segment.size for segment in log.segments)
+            log.offset_sets = {name: BitMap64.deserialize(data) for name, data in image.offset_sets.items()}
+            log.image = bytes(raw)
+            state.add_log(log)
+        return state
+
+
+_decode_log = msgspec.msgpack.Decoder(_LogImage).decode
+
+
+def encode_snapshot(state: State, salt: int, generation: int) -> bytes:
+    logs = [msgspec.Raw(log.image or _encode_log(log)) for log in state.logs.values() if log.durable]
+    body = msgspec.msgpack.encode(
+        Snapshot(salt, generation, state.round, state.epoch, state.next_log_id, state.tables, logs)
+    )
+    return _HEADER.pack(_MAGIC, FORMAT_VERSION, crc32c(body, FORMAT_VERSION)) + body
+
+
+def _encode_log(log: Log) -> bytes:
+    for offsets in log.offset_sets.values():
+        offsets.run_optimize()
+    log.image = msgspec.msgpack.encode(
+        _LogImage(
+            log.id,
+            log.first_offset,
+            log.next_offset,
+            log.last_timestamp,
+            [segment.facts() for segment in log.segments],
+            log.tables,
+            {name: offsets.serialize() for name, offsets in log.offset_sets.items()},
+        )
+    )
+    return log.image
+
+
+def write_snapshot(disk: Disk, data: bytes) -> None:
+    for path in PATHS:
+        disk.remove(DRAFT_PATH)
+        disk.write(DRAFT_PATH, 0, [data])
+        disk.sync(DRAFT_PATH)
+        disk.rename(DRAFT_PATH, path)
+    disk.sync_folder("")
+
+
+def read_snapshot(disk: Disk, path: str) -> Snapshot | None:
+    """One copy, or None if it is missing or damaged.
+
+    Raises:
+        FormatError: The copy is whole, and of another format version.
+    """
+    try:
+        data = disk.read(path, 0, disk.size(path))
+    except FileNotFoundError:
+        return None
+    if len(data) < _HEADER.size:
+        return None
+    magic, version, crc = _HEADER.unpack_from(data)
+    body = memoryview(data)[_HEADER.size :]
+    if magic != _MAGIC or crc32c(body, version) != crc or not body:
+        return None
+    if version != FORMAT_VERSION:
+        raise FormatError(
+            f"{disk.location} has data format {version}, and this Tailrace reads format {FORMAT_VERSION}. "
+            "No file was changed. Open it with the release that wrote it, or a later one."
+        )
+    return msgspec.msgpack.decode(body, type=Snapshot)
