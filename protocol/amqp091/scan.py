@@ -120,3 +120,9 @@ def _sized_end(data: bytes, position: int, limit: int) -> int:
         if end <= limit:
             return end
     raise PeerError("a header is longer than the data that holds it")
+
+
+def value_end(data: bytes, position: int) -> int:
+    """Return the position after the header value whose tag is at `position`, in properties that passed a scan."""
+    size = _VALUE_SIZES[data[position]]
+    return position + 1 + size if size < _SIZED else _sized_end(data, position + 1, len(data))

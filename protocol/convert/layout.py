@@ -1,0 +1,99 @@
+"""What both directions agree on: where each 0-9-1 property lies, and the names of annotations."""
+
+# Compiled with mypyc.
+
+from typing import Final
+
+from librt.strings import BytesWriter, read_u16_be, read_u32_be
+from mypy_extensions import i64
+
+# A property's flag. They follow one another on the wire from the highest down.
+CONTENT_TYPE: Final = 0x8000
+CONTENT_ENCODING: Final = 0x4000
+HEADERS: Final = 0x2000
+DELIVERY_MODE: Final = 0x1000
+PRIORITY: Final = 0x0800
+CORRELATION_ID: Final = 0x0400
+REPLY_TO: Final = 0x0200
+EXPIRATION: Final = 0x0100
+MESSAGE_ID: Final = 0x0080
+TIMESTAMP: Final = 0x0040
+TYPE: Final = 0x0020
+USER_ID: Final = 0x0010
+APP_ID: Final = 0x0008
+CLUSTER_ID: Final = 0x0004
+
+X_EXCHANGE: Final = b"x-exchange"
+X_ROUTING_KEY: Final = b"x-routing-key"
+X_TYPE: Final = b"x-basic-type"
+X_KEPT: Final = b"x-basic-kept"
+X_CC: Final = b"x-cc"
+X_DEATH: Final = b"x-death"
+X_DEATHS: Final = b"x-opt-deaths"
+X_OFFSET: Final = b"x-stream-offset"
+X_FILTER_VALUE: Final = b"x-stream-filter-value"
+ENCODED_BODY: Final = b"amqp-1.0"
+QUEUE_ADDRESS: Final = b"/queues/"
+UUID_PREFIX: Final = b"urn:uuid:"
+
+# Header tags whose payload is the same in both protocols, with their AMQP 1.0 format codes.
+SAME_PAYLOAD: Final = {
+    ord("b"): 0x51,
+    ord("B"): 0x50,
+    ord("s"): 0x61,
+    ord("u"): 0x60,
+    ord("I"): 0x71,
+    ord("i"): 0x70,
+    ord("l"): 0x81,
+    ord("f"): 0x72,
+    ord("d"): 0x82,
+    ord("V"): 0x40,
+}
+
+
+def property_end(properties: bytes, flag: i64, position: i64) -> i64:
+    """Return where the property with `flag` ends, which starts at `position` of a checked property list."""
+    if flag == HEADERS:
+        return position + 4 + i64(read_u32_be(properties, position))
+    if flag in (DELIVERY_MODE, PRIORITY):
+        return position + 1
+    return position + (8 if flag == TIMESTAMP else 1 + properties[position])
+
+
+def split_properties(properties: bytes) -> dict[int, bytes]:
+    """Return the bytes of each property in a checked property list, by flag."""
+    found: dict[int, bytes] = {}
+    flags = i64(read_u16_be(properties, 0))
+    flag: i64 = CONTENT_TYPE
+    position: i64 = 2
+    while flag >= CLUSTER_ID:
+        if flags & flag:
+            end = property_end(properties, flag, position)
+            found[flag] = properties[position:end]
+            position = end
+        flag >>= 1
+    return found
+
+
+def join_properties(parts: dict[int, bytes]) -> bytes:
+    """The reverse of `split_properties`."""
+    return sum(parts).to_bytes(2) + b"".join([parts[flag] for flag in sorted(parts, reverse=True)])
+
+
+def write_short(out: BytesWriter, text: bytes) -> None:
+    out.append(len(text))
+    out.write(text)
+
+
+def is_utf8(content: bytes) -> bool:
+    if content.isascii():
+        return True
+    try:
+        content.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def is_text(content: bytes) -> bool:
+    return is_utf8(content) and content.find(b"\0") < 0

@@ -1,0 +1,306 @@
+"""A stream entry or an AMQP 1.0 message as an AMQP 0-9-1 message."""
+
+# Compiled with mypyc.
+
+from typing import Final
+from urllib.parse import unquote_to_bytes
+from uuid import UUID
+
+from librt.strings import BytesWriter, read_i64_be, write_i64_be, write_u16_be, write_u32_be
+from mypy_extensions import i64, u8, u16, u32
+
+from ..amqp091 import scan
+from ..amqp10 import sections
+from ..amqp10.codec import BINARY8, FALSE, NULL, STRING8, SYMBOL8, TRUE, WIDE, content_start, items_start, value_end
+from ..amqp10.sections import Sections
+from ..errors import PeerError
+from . import layout
+from .layout import is_text, join_properties, split_properties, write_short
+from .values import deaths_to_amqp091, header_to_amqp091
+
+_TAGS: Final = {code: tag for tag, code in layout.SAME_PAYLOAD.items()}
+_OFFSET_FIELD: Final = bytes([len(layout.X_OFFSET)]) + layout.X_OFFSET + b"l"
+# An array of nulls takes ten bytes whatever its length, so headers could otherwise grow without bound.
+_GROWTH_MAX: Final = 16
+_GROWTH_SLACK_BYTES: Final = 65536
+
+
+class ToAmqp091:
+    """Use one object for many messages. `convert` sets `address`, `properties` and `body`.
+
+    `address` is two short strings, the exchange and the routing key. For a message that names neither, they are the
+    default exchange and the `routing_key` given here.
+    """
+
+    def __init__(self, routing_key: bytes) -> None:
+        self.address = b""
+        self.properties = b""
+        self.body = b""
+        self._default_key = routing_key
+        self._found = Sections()
+        self._data = b""
+        self._out = BytesWriter()
+        self._flags: i64 = 0
+        self._has_offset = False
+        # Positions of the values of annotations that do not become headers, or -1.
+        self._exchange: i64 = -1
+        self._routing_key: i64 = -1
+        self._type: i64 = -1
+        self._kept: i64 = -1
+        # The list being read with `_next`.
+        self._position: i64 = 0
+        self._end: i64 = 0
+
+    def convert(self, data: bytes, start: i64, end: i64, offset: i64 = -1) -> None:
+        """Convert `data[start:end]`, adding the header `x-stream-offset` unless `offset` is -1.
+
+        It never fails: what is not a well-formed AMQP 1.0 message becomes a body as it is.
+        """
+        self._data = data
+        self._has_offset = offset >= 0
+        if self._found.scan(data, start, end):
+            try:
+                self._convert(offset)
+            except PeerError:
+                pass
+            else:
+                return
+        self._found.scan(data, start, start)
+        self._convert(offset)
+        self.body = data[start:end]
+
+    def _convert(self, offset: i64) -> None:
+        found, out = self._found, self._out
+        self._flags = 0
+        out.truncate(0)
+        write_u16_be(out, 0)
+
+        self._open(found.properties)
+        message_id = self._next()
+        user_id = self._next()
+        self._next()
+        self._next()
+        reply_to = self._next()
+        correlation_id = self._next()
+        self._put(layout.CONTENT_TYPE, self._text(self._next()))
+        self._put(layout.CONTENT_ENCODING, self._text(self._next()))
+        self._next()
+        creation_time = self._next()
+        group_id = self._next()
+        short_message_id = self._identifier(message_id)
+        short_correlation_id = self._identifier(correlation_id)
+
+        table: i64 = len(out)
+        write_u32_be(out, 0)
+        self._write_annotations()
+        self._write_application_properties()
+        if message_id >= 0 and short_message_id is None:
+            self._write_header(b"x-message-id", message_id)
+        if correlation_id >= 0 and short_correlation_id is None:
+            self._write_header(b"x-correlation-id", correlation_id)
+        if offset >= 0:
+            out.write(_OFFSET_FIELD)
+            write_i64_be(out, offset)
+        self._close_table(table)
+
+        self._open(found.header)
+        self._write_mode_and_priority()
+        ttl = self._next()
+        self._put(layout.CORRELATION_ID, short_correlation_id)
+        if reply_to >= 0:
+            self._put(layout.REPLY_TO, _queue_name(self._text(reply_to)))
+        if ttl >= 0:
+            self._put(layout.EXPIRATION, self._decimal(ttl))
+        self._put(layout.MESSAGE_ID, short_message_id)
+        if creation_time >= 0 and self._data[creation_time] == 0x83 and self._data[creation_time + 1] < 0x80:
+            self._flags |= layout.TIMESTAMP
+            write_i64_be(out, read_i64_be(self._data, creation_time + 1) // 1000)
+        self._write_type_and_take_body()
+        user = self._text(user_id)
+        if user is not None and is_text(user):
+            self._put(layout.USER_ID, user)
+        self._put(layout.APP_ID, self._text(group_id))
+
+        out[0] = u8(self._flags >> 8)
+        out[1] = u8(self._flags & 0xFF)
+        self.properties = out.getvalue()
+        kept = self._text(self._kept)
+        if kept is not None:
+            self.properties = _overlaid(self.properties, kept, self._has_offset)
+        self._take_address()
+
+    def _open(self, section: i64) -> None:
+        self._position = self._end = 0
+        if section >= 0:
+            self._position = items_start(self._data, section)
+            self._end = value_end(self._data, section, self._found.end)
+
+    def _next(self) -> i64:
+        """Step over an item of the open list or map. Return its position, or -1 for a null or past the end."""
+        position = self._position
+        if position >= self._end:
+            return -1
+        if self._data[position] == NULL:
+            self._position += 1
+            return -1
+        self._position = value_end(self._data, position, self._end)
+        if self._position < 0:
+            raise PeerError("An AMQP 1.0 value runs past the end of its section.")
+        return position
+
+    def _text(self, position: i64) -> bytes | None:
+        """Return the bytes of the string, symbol or binary at `position`, or None if there is none."""
+        if position < 0 or not _has_bytes(self._data[position]):
+            return None
+        return self._data[content_start(self._data, position) : value_end(self._data, position, self._found.end)]
+
+    def _decimal(self, position: i64) -> bytes | None:
+        number = self._found.value_at(position)
+        return str(int(number)).encode() if isinstance(number, int) and number >= 0 else None
+
+    def _identifier(self, position: i64) -> bytes | None:
+        if position < 0:
+            return None
+        code: i64 = self._data[position]
+        if code & ~WIDE == STRING8:
+            text = self._text(position)
+            return text if text is not None and len(text) < 256 else None
+        if code == 0x98:
+            return UUID(bytes=self._data[position + 1 : position + 17]).urn.encode()
+        return self._decimal(position)
+
+    def _put(self, flag: i64, text: bytes | None) -> None:
+        if text is not None and len(text) < 256:
+            self._flags |= flag
+            write_short(self._out, text)
+
+    def _write_annotations(self) -> None:
+        self._exchange = self._routing_key = self._type = self._kept = -1
+        self._open(self._found.annotations)
+        while self._position < self._end:
+            key = self._text(self._next())
+            value = self._next()
+            if key is None:
+                continue
+            if key == layout.X_EXCHANGE:
+                self._exchange = value
+            elif key == layout.X_ROUTING_KEY:
+                self._routing_key = value
+            elif key == layout.X_TYPE:
+                self._type = value
+            elif key == layout.X_KEPT:
+                self._kept = value
+            elif key == layout.X_CC:
+                self._write_header(b"CC", value)
+            elif key == layout.X_DEATHS:
+                if deaths := deaths_to_amqp091(self._found.value_at(value)):
+                    write_short(self._out, layout.X_DEATH)
+                    self._out.write(deaths)
+                self._check_growth()
+            elif key.startswith(b"x-") and not key.startswith(b"x-basic-") and key != layout.X_DEATH:
+                self._write_header(key, value)
+
+    def _write_application_properties(self) -> None:
+        self._open(self._found.application_properties)
+        while self._position < self._end:
+            key = self._text(self._next())
+            value = self._next()
+            if key is not None:
+                self._write_header(key, value)
+
+    def _write_header(self, key: bytes, value: i64) -> None:
+        if len(key) > 255 or (self._has_offset and key == layout.X_OFFSET):
+            return
+        out, data = self._out, self._data
+        write_short(out, key)
+        content = self._text(value)
+        code: i64 = data[value] if value >= 0 else NULL
+        if content is not None:
+            out.append(ord("S"))
+            write_u32_be(out, u32(len(content)))
+            out.write(content)
+        elif code in (TRUE, FALSE):
+            write_u16_be(out, u16(ord("t") << 8 | (1 if code == TRUE else 0)))
+        elif code in _TAGS:
+            out.append(_TAGS[code])
+            if value >= 0:
+                out.write(data[value + 1 : value_end(data, value, self._found.end)])
+        else:
+            out.write(header_to_amqp091(self._found.value_at(value)))
+            self._check_growth()
+
+    def _check_growth(self) -> None:
+        if len(self._out) > _GROWTH_MAX * (self._found.end - self._found.start) + _GROWTH_SLACK_BYTES:
+            raise PeerError("The headers of an AMQP 1.0 message are far larger than the message.")
+
+    def _close_table(self, table: i64) -> None:
+        size: i64 = len(self._out) - table - 4
+        if size == 0:
+            self._out.truncate(table)
+            return
+        self._flags |= layout.HEADERS
+        for index in range(i64(4)):
+            self._out[table + index] = u8((size >> (24 - 8 * index)) & 0xFF)
+
+    def _write_mode_and_priority(self) -> None:
+        data = self._data
+        durable = self._next()
+        if durable >= 0:
+            self._flags |= layout.DELIVERY_MODE
+            self._out.append(2 if data[durable] == TRUE or (data[durable] == 0x56 and data[durable + 1]) else 1)
+        priority = self._next()
+        if priority >= 0 and data[priority] == 0x50:
+            self._flags |= layout.PRIORITY
+            self._out.append(data[priority + 1])
+
+    def _write_type_and_take_body(self) -> None:
+        found = self._found
+        if found.body_kind in (sections.VALUE, sections.SEQUENCE):
+            self._put(layout.TYPE, layout.ENCODED_BODY)
+            self.body = self._data[found.body_start : found.end if found.footer > found.body_end else found.body_end]
+        else:
+            self._put(layout.TYPE, self._text(self._type))
+            self.body = found.body()
+
+    def _take_address(self) -> None:
+        exchange, key = self._text(self._exchange), self._text(self._routing_key)
+        out = self._out
+        out.truncate(0)
+        write_short(out, exchange if exchange is not None and len(exchange) < 256 else b"")
+        write_short(out, key if key is not None and len(key) < 256 else self._default_key)
+        self.address = out.getvalue()
+
+
+def _has_bytes(code: i64) -> bool:
+    code &= ~WIDE
+    return code in (STRING8, SYMBOL8, BINARY8)
+
+
+def _queue_name(address: bytes | None) -> bytes | None:
+    if address is not None and address.startswith(layout.QUEUE_ADDRESS):
+        return unquote_to_bytes(address[len(layout.QUEUE_ADDRESS) :])
+    return address
+
+
+def _header_fields(table: bytes) -> dict[bytes, bytes]:
+    fields: dict[bytes, bytes] = {}
+    position = 4
+    while position < len(table):
+        value = position + 1 + table[position]
+        end = scan.value_end(table, value)
+        fields[table[position + 1 : value]] = table[position:end]
+        position = end
+    return fields
+
+
+def _overlaid(properties: bytes, kept: bytes, has_offset: bool) -> bytes:
+    """Return `properties` with those in `kept` in their place. Any publisher can write `kept`, so it is checked."""
+    scan.PropertyScan().scan(kept)
+    parts, restored = split_properties(properties), split_properties(kept)
+    if layout.HEADERS in restored:
+        fields = _header_fields(restored[layout.HEADERS])
+        if has_offset:
+            fields.pop(layout.X_OFFSET, None)
+        table = b"".join((_header_fields(parts.get(layout.HEADERS, b"")) | fields).values())
+        restored[layout.HEADERS] = len(table).to_bytes(4) + table
+    return join_properties(parts | restored)
