@@ -1,0 +1,311 @@
+"""The commit loop of one store.
+
+Everything done between two awaits lands in one round, and so is atomic. Whatever arrives while a round syncs forms
+the next one.
+"""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Final, TypeVar
+
+import trio
+from pyroaring import BitMap64
+
+from ..segments.changes import AddOffsets, DropOffsets, Replace, Seal, Trim
+from ..segments.checkpoint import Checkpoint
+from ..segments.disk import Disk
+from ..segments.errors import LogDamageError, StoreError
+from ..segments.journal import NO_CHANGES
+from ..segments.log import Log
+from ..segments.rewrite import Rewrite, removal
+from ..segments.round import Round
+from ..segments.segment import Segment
+from ..segments.store import Store
+from .machine import Machine
+from .reader import Reader
+from .turns import Job, Signal, Turns
+
+ROUND_BYTES_MAX: Final = 4 * 2**20
+"""Publishers wait once this much is pending. The last one admitted may pass it."""
+_INLINE_BYTES_MAX: Final = 256 * 1024
+_UNHURRIED_SECONDS: Final = 0.02
+_CHECKPOINT_NEED_MAX: Final = 2.0
+_REWRITE_MARGIN_BYTES: Final = 16 * 2**20
+
+T = TypeVar("T")
+
+
+class Committer:
+    def __init__(self, store: Store, turns: Turns, machine: Machine) -> None:
+        self.store = store
+        self.turns = turns
+        self.machine = machine
+        self.clock = machine.clock
+        self.random = machine.random
+        self.reader = Reader(store, machine)
+        self.round_id = 0
+        """Names the open round. It changes when that round is sealed."""
+        self.reserved_bytes = 0
+        """What `before_seal` callbacks will append. Whoever holds bytes back for one adds them here."""
+        self.observers: list[Callable[[Round, float], None]] = []
+        """Told of every round once it is committed, with the seconds that writing it took."""
+        self._watchers: dict[Log, Job] = {}
+        self._before_seal: list[Job] = []
+        self._after_commit: list[Job] = []
+        self._room_waiters: list[Job] = []
+        self._is_due = False
+        self._is_behind = False
+        self._needs_end_mark = False
+        self._wants_end_mark = False
+        self._rewriting: set[Segment] = set()
+        self._small_write_seconds = 0.0
+        self._checkpoint: Checkpoint | None = None
+        self._background_jobs = 0
+        self._due, self._activity, self._chores = Signal(), Signal(), Signal()
+
+    # Filling the open round.
+
+    def create_log(self, durable: bool = True, first_offset: int = 0) -> Log:
+        self.hurry()
+        return self.store.create_log(durable, first_offset)
+
+    def log(self, log_id: int) -> Log:
+        """A log that was committed earlier."""
+        return self.store.state.logs[log_id]
+
+    def drop_log(self, log: Log) -> None:
+        """Delete a log with its rows and offset sets. Later changes to it are void, and appending is an error."""
+        self._watchers.pop(log, None)
+        self.store.drop_log(log)
+        self.hurry()
+
+    def watch(self, log: Log, grown: Job) -> None:
+        """Call `grown` after each commit that adds records to the log. A log has one watcher: its owner."""
+        self._watchers[log] = grown
+
+    def append(self, log: Log, kind: int, count: int, parts: list[bytes], timestamp: int | None = None) -> int:
+        """Add one record of `count` messages, and return its first offset."""
+        self.hurry()
+        return self.store.append(log, kind, count, self.clock() if timestamp is None else timestamp, parts)
+
+    def trim(self, log: Log, first_offset: int) -> None:
+        """Give up everything before `first_offset`, in the log and in its offset sets."""
+        self.store.change(log, Trim(log.id, first_offset))
+        self.hurry()
+
+    def roll(self, log: Log) -> None:
+        """End the log's last segment."""
+        self.store.change(log, Seal(log.id))
+        self.hurry()
+
+    def drop_segment(self, log: Log, segment: Segment) -> None:
+        """Remove a segment wherever it lies. Nothing happens if it grows first."""
+        self.store.change(log, removal(segment))
+        self.hurry()
+
+    def add_offsets(self, log: Log, name: str, offsets: BitMap64) -> None:
+        """Add to the set `log.offset_sets[name]`, which only ever shows what is committed."""
+        offsets.run_optimize()
+        self.store.change(log, AddOffsets(log.id, name, offsets.serialize()))
+        self.hurry()
+
+    def drop_offsets(self, log: Log, name: str) -> None:
+        self.store.change(log, DropOffsets(log.id, name))
+        self.hurry()
+
+    async def rewrite(self, log: Log, segment: Segment, write: Callable[[Rewrite, Disk], Replace]) -> bool:
+        """Swap a segment that passes `can_rewrite` for the file that `write` makes of it on a thread.
+
+        `write` is `Rewrite.pack` or calls `Rewrite.thin`. Returns False, leaving the segment as it is, if it is
+        damaged, is being rewritten already, or the disk has no room for a second copy.
+        """
+        disk = self.store.disk
+        if segment in self._rewriting or segment.path in self.store.damage:
+            return False
+        if disk.free_bytes() < segment.size + _REWRITE_MARGIN_BYTES:
+            return False
+        rewrite = Rewrite(segment)
+        self._rewriting.add(segment)
+        try:
+            change = await self.in_background(partial(write, rewrite, disk))
+            self.store.change(log, change)
+            await self.synced()
+        except (LogDamageError, OSError) as error:
+            # The new file is not committed, so losing it loses nothing.
+            if isinstance(error, LogDamageError) and not segment.removed:
+                self.reader.report(error)
+            await self.in_background(partial(self.store.remove_files, rewrite.paths))
+            return False
+        finally:
+            self._rewriting.remove(segment)
+        return True
+
+    def before_seal(self, callback: Job, urgent: bool = True) -> None:
+        """Call `callback` once, as the open round closes, so that it can add what it has gathered.
+
+        If nobody waits for the result, pass `urgent=False`: it then rides on the next round, within some 20 ms.
+        """
+        self._before_seal.append(callback)
+        if urgent:
+            self.hurry()
+        else:
+            self._activity.set()
+
+    def after_commit(self, callback: Job) -> None:
+        """Call `callback` once all that was done so far is on disk. Callbacks run in the order they were added."""
+        self._after_commit.append(callback)
+        self.hurry()
+
+    async def synced(self) -> None:
+        done = trio.Event()
+        self.after_commit(done.set)
+        await done.wait()
+
+    def hurry(self) -> None:
+        if not self._is_due:
+            self._is_due = True
+            self._due.set()
+
+    # Back-pressure.
+
+    def is_full(self) -> bool:
+        return self._is_behind or self.store.pending.size + self.reserved_bytes >= ROUND_BYTES_MAX
+
+    def when_room(self, callback: Job) -> None:
+        """Call `callback` once a round has room. Those who waited longest go first."""
+        self._room_waiters.append(callback)
+        self.hurry()
+
+    def _make_room(self) -> None:
+        served = 0
+        while served < len(self._room_waiters) and not self.is_full():
+            self._room_waiters[served]()
+            served += 1
+        del self._room_waiters[:served]
+
+    # The loop.
+
+    async def run(self) -> None:
+        """Commit until cancelled, then commit what is left and checkpoint.
+
+        Raises:
+            StoreError: A write or a sync failed. Nothing more is confirmed.
+        """
+        try:
+            try:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._commit_unhurried)
+                    nursery.start_soon(self._do_chores)
+                    while True:
+                        await self._due.wait()
+                        with trio.CancelScope(shield=True):
+                            await self._commit()
+            except BaseExceptionGroup as group:
+                if group.split(trio.Cancelled)[1] is None:
+                    with trio.CancelScope(shield=True):
+                        await self._stop()
+                raise
+        except* OSError as errors:
+            raise StoreError(
+                f"Writing to {self.store.disk.location} failed: {errors.exceptions[0]}. The broker has stopped, "
+                "because a retry could not prove that the data is on disk. Every confirmed message is safe. "
+                "Check the disk, then start the broker again."
+            ) from errors
+
+    async def _commit(self) -> None:
+        store = self.store
+        end_mark, self._wants_end_mark = self._wants_end_mark, False
+        with self.turns:
+            while self._before_seal:
+                gatherers, self._before_seal = self._before_seal, []
+                for callback in gatherers:
+                    callback()
+            sealed = store.seal(end_mark)
+            callbacks, self._after_commit = self._after_commit, []
+            self.round_id += 1
+            self.reserved_bytes = 0
+            self._is_due = False
+            if self._room_waiters:
+                self.turns.later(self._make_room)
+        seconds = await self._write(sealed) if sealed.number else 0.0
+        with self.turns:
+            store.apply(sealed)
+            for log, records in sealed.records.items():
+                self.reader.cache.add_recent(log, records)
+            for callback in callbacks:
+                callback()
+            for log in sealed.records:
+                if watcher := self._watchers.get(log):
+                    watcher()
+            for observer in self.observers:
+                observer(sealed, seconds)
+        if sealed.number:
+            self._needs_end_mark = sealed.encoded != NO_CHANGES
+            self._activity.set()
+        if store.state.garbage:
+            self._chores.set()
+        if (need := store.checkpoint_need()) >= 1:
+            if self._checkpoint is None:
+                await self.machine.offload(store.switch_journal, urgent=True)
+                self._checkpoint = store.begin_checkpoint()
+                self._chores.set()
+            elif need >= _CHECKPOINT_NEED_MAX:
+                self._is_behind = True
+
+    async def _write(self, sealed: Round) -> float:
+        def write() -> float:
+            started = time.perf_counter()
+            self.store.write(sealed)
+            return time.perf_counter() - started
+
+        is_small = len(sealed.encoded) <= _INLINE_BYTES_MAX and not sealed.flushes
+        # Another job's sync can hold up this one for long, and the loop must not wait for that.
+        if is_small and not self._background_jobs and self._small_write_seconds < self.machine.inline_seconds_max:
+            seconds = write()
+        else:
+            seconds = await self.machine.offload(write, urgent=True)
+        if is_small:
+            self._small_write_seconds += (seconds - self._small_write_seconds) / 8
+        return seconds
+
+    async def _commit_unhurried(self) -> None:
+        """Starts the rounds that nobody waits for: gathered changes, and the empty record that marks an idle end."""
+        while True:
+            await self._activity.wait()
+            round_id = self.round_id
+            await trio.sleep(_UNHURRIED_SECONDS)
+            if self._before_seal:
+                self.hurry()
+            elif self._needs_end_mark and round_id == self.round_id:
+                self._wants_end_mark = True
+                self.hurry()
+
+    async def _do_chores(self) -> None:
+        """Checkpoints and the removal of files, one at a time, beside the commits."""
+        while True:
+            await self._chores.wait()
+            await self._finish_checkpoint()
+            if self._checkpoint is None and self.store.state.garbage:
+                await self.in_background(partial(self.store.remove_files, self.store.take_garbage()))
+
+    async def _finish_checkpoint(self) -> None:
+        if self._checkpoint is not None:
+            await self.in_background(partial(self._checkpoint.write, self.store.disk))
+            self._checkpoint.finish()
+            self._checkpoint = None
+            self._is_behind = False
+            self.hurry()
+
+    async def in_background(self, work: Callable[[], T]) -> T:
+        """Run work that writes to the store's disk on a thread."""
+        self._background_jobs += 1
+        try:
+            return await self.machine.offload(work)
+        finally:
+            self._background_jobs -= 1
+
+    async def _stop(self) -> None:
+        await self._commit()
+        await self._finish_checkpoint()
+        await self.machine.offload(self.store.checkpoint)

@@ -1,0 +1,115 @@
+"""Listeners, and the one task that serves every accepted socket.
+
+Trio waits on a selector's own descriptor, and each wake-up serves all the sockets that are ready. A task for each
+socket would cost some 20 microseconds per wake-up, which is most of the work when many readers follow one stream.
+"""
+
+import errno
+import logging
+import selectors
+import socket
+import ssl
+from collections.abc import Callable
+from functools import partial
+from typing import Final
+
+import trio
+
+from .turns import Turns
+from .wire import READ_BYTES, Receiver, Wire
+
+_logger = logging.getLogger(__name__)
+
+_TICK_SECONDS: Final = 0.5
+_TICKS_PER_TURN: Final = 1000
+_ACCEPTS_PER_TURN: Final = 64
+_BACKLOG: Final = 4096
+_OUT_OF_RESOURCES: Final = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
+
+Front = Callable[[Wire], Receiver]
+
+
+class Listener:
+    def __init__(self, protocol: str, sock: socket.socket, tls: ssl.SSLContext | None) -> None:
+        self.protocol = protocol
+        self.socket = sock
+        self.host: str = sock.getsockname()[0]
+        self.port: int = sock.getsockname()[1]
+        self.tls = tls
+        """May be replaced at any time; later connections use the new one."""
+
+
+def bind(host: str, port: int) -> socket.socket:
+    """A listening socket. `::` takes IPv4 connections too."""
+    family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)[0]
+    return socket.create_server(address, family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::")
+
+
+class Network:
+    def __init__(self, turns: Turns) -> None:
+        self.listeners: list[Listener] = []
+        self._turns = turns
+        self._selector = selectors.DefaultSelector()
+        self._scratch = memoryview(bytearray(READ_BYTES))
+        self._wires: dict[Wire, None] = {}
+        turns.spawn(self._poll)
+        turns.spawn(self._tick)
+
+    def listen(self, protocol: str, sock: socket.socket, front: Front, tls: ssl.SSLContext | None = None) -> Listener:
+        """Take over a socket from `bind`, and give each connection to it to a receiver made by `front`."""
+        sock.setblocking(False)
+        listener = Listener(protocol, sock, tls)
+        self.listeners.append(listener)
+        self._turns.spawn(partial(self._accept, listener, front))
+        return listener
+
+    def adopt(self, sock: socket.socket, front: Front, tls: ssl.SSLContext | None = None) -> None:
+        """Serve a connected socket."""
+        try:
+            sock.setblocking(False)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            wire = Wire(sock, tls, self._selector, self._turns, self._scratch, self._wires.pop)
+        except OSError:  # The peer is gone already.
+            sock.close()
+            return
+        self._wires[wire] = None
+        wire.receiver = front(wire)
+
+    def close(self) -> None:
+        """Close every socket, once the tasks are cancelled."""
+        for listener in self.listeners:
+            listener.socket.close()
+        for wire in list(self._wires):
+            wire.flush()
+            wire.abort()
+        self._selector.close()
+
+    async def _accept(self, listener: Listener, front: Front) -> None:
+        while True:
+            await trio.lowlevel.wait_readable(listener.socket)
+            try:
+                for _ in range(_ACCEPTS_PER_TURN):
+                    self.adopt(listener.socket.accept()[0], front, listener.tls)
+            except OSError as error:
+                if error.errno in _OUT_OF_RESOURCES:
+                    _logger.error("Cannot accept %s connections: %s", listener.protocol, error.strerror)
+                    await trio.sleep(1)
+
+    async def _poll(self) -> None:
+        select, descriptor = self._selector.select, self._selector.fileno()
+        while True:
+            await trio.lowlevel.wait_readable(descriptor)
+            with self._turns:
+                for key, events in select(0):
+                    key.data.ready(events)
+
+    async def _tick(self) -> None:
+        while True:
+            await trio.sleep(_TICK_SECONDS)
+            wires = list(self._wires)
+            for start in range(0, len(wires), _TICKS_PER_TURN):
+                now = trio.current_time()
+                with self._turns:
+                    for wire in wires[start : start + _TICKS_PER_TURN]:
+                        wire.tick(now)
+                await trio.lowlevel.checkpoint()

@@ -1,0 +1,34 @@
+"""What an operator can set about the engine. tools/config maps the config file onto it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    cluster_name: str | None = None
+    """None for the name that the data folder was given when it was created."""
+
+    default_user: str = "guest"
+    default_pass: str = "guest"
+    default_vhost: str = "/"
+    loopback_users: tuple[str, ...] = ("guest",)
+    auth_mechanisms: tuple[str, ...] = ("PLAIN", "AMQPLAIN", "ANONYMOUS")
+    anonymous_login_user: str = "guest"
+    anonymous_login_pass: str = "guest"
+    ssl_cert_login_from: str = "distinguished_name"
+    ssl_cert_login_san_type: str = "dns"
+    ssl_cert_login_san_index: int = 0
+
+    message_bytes_max: int = 16 * 2**20
+    disk_free_bytes_min: int = 50_000_000
+
+    stream_frame_bytes_max: int = 2**20
+    stream_heartbeat_seconds: int = 60
+    advertised_host: str | None = None
+    """None for the address that each client dialled; likewise the next three."""
+    advertised_port: int | None = None
+    advertised_tls_host: str | None = None
+    advertised_tls_port: int | None = None
+
+    compress_after_seconds: float | None = 600
+    """How long after its last message a stream's segment counts as cold. None never compresses."""

@@ -1,0 +1,262 @@
+"""One accepted socket: bytes in and out without blocking, through TLS if the listener has it."""
+
+# Compiled with mypyc.
+
+import logging
+import selectors
+import socket
+import ssl
+from collections.abc import Callable
+from typing import Any, Final
+
+import trio
+from mypy_extensions import mypyc_attr
+
+from .turns import Turns
+
+_logger = logging.getLogger(__name__)
+
+READ_BYTES: Final = 256 * 1024
+CONGESTED_BYTES: Final = 512 * 1024
+"""Deliveries stop while this much waits to be sent."""
+_PARTS_PER_SEND_MAX: Final = 512
+_LINGER_SECONDS: Final = 3.0
+_READ: Final = selectors.EVENT_READ
+_WRITE: Final = selectors.EVENT_WRITE
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Receiver:
+    """What a wire reports to."""
+
+    def received(self, data: memoryview) -> None:
+        """`data` is valid only during the call."""
+        raise NotImplementedError
+
+    def drained(self) -> None:
+        """The wire is no longer congested."""
+
+    def ended(self) -> None:
+        """Nothing more will be received."""
+
+    def tick(self, now: float) -> None:
+        """Called about twice a second."""
+
+
+class Wire:
+    def __init__(
+        self,
+        sock: socket.socket,
+        tls: ssl.SSLContext | None,
+        selector: selectors.BaseSelector,
+        turns: Turns,
+        scratch: memoryview,
+        gone: Callable[["Wire"], object],
+    ) -> None:
+        self.peer_address: tuple[str, int] = sock.getpeername()[:2]
+        self.local_address: tuple[str, int] = sock.getsockname()[:2]
+        self.receiver: Receiver | None = None
+        self.bytes_received = 0
+        self.bytes_sent = 0
+        self.queued_bytes = 0
+        self._socket = sock
+        self._selector = selector
+        self._turns = turns
+        self._scratch = scratch
+        self._gone = gone
+        self._gathered: list[Any] = []
+        self._unsent: list[Any] = []
+        self._events = 0
+        self._is_reading = True
+        self._at_end = False
+        self._is_broken = False
+        self._is_closed = False
+        self._was_congested = False
+        self._linger_deadline = 0.0
+        self._tls_in: ssl.MemoryBIO | None = None
+        self._tls_out: ssl.MemoryBIO | None = None
+        self.tls: ssl.SSLObject | None = None
+        if tls is not None:
+            self._tls_in, self._tls_out = ssl.MemoryBIO(), ssl.MemoryBIO()
+            self.tls = tls.wrap_bio(self._tls_in, self._tls_out, server_side=True)
+        self._watch()
+
+    def send(self, data: bytes | memoryview) -> None:
+        """Queue bytes. All that is queued in one turn leaves in one system call, as the turn ends."""
+        if self._is_broken:
+            return
+        if not self._gathered:
+            self._turns.soon(self.flush)
+        self._gathered.append(data)
+        self.queued_bytes += len(data)
+        if self.queued_bytes >= CONGESTED_BYTES:
+            self._was_congested = True
+
+    def flush(self) -> None:
+        gathered = self._gathered
+        if not gathered:
+            return
+        self._gathered = []
+        is_waiting = bool(self._unsent)
+        if self.tls is not None:
+            self._encrypt(self.tls, b"".join(gathered))
+        elif is_waiting or len(gathered) > _PARTS_PER_SEND_MAX:
+            # Copying also lets go of the records that these are views of, which may be far larger.
+            self._unsent.append(b"".join(gathered))
+        else:
+            self._unsent = gathered
+        if not is_waiting:
+            self._write()
+
+    def set_reading(self, is_reading: bool) -> None:
+        self._is_reading = is_reading
+        self._watch()
+
+    def close(self) -> None:
+        """Send what is queued, then close. The receiver hears no more."""
+        if self.receiver is None:
+            return
+        self.receiver = None
+        self.flush()
+        if self.tls is not None and not self._is_broken:
+            try:
+                self.tls.unwrap()
+            except ssl.SSLError:
+                self._queue_tls_output()  # It wants the peer's goodbye too, which is not worth waiting for.
+        # Closing with input unread would reset the connection, and the peer could lose our last words.
+        self._linger_deadline = trio.current_time() + _LINGER_SECONDS
+        self._is_reading = True
+        self._write()
+
+    def abort(self) -> None:
+        if not self._is_closed:
+            self._break()
+            self._at_end = self._is_closed = True
+            self._watch()
+            self._socket.close()
+            self._gone(self)
+
+    def tick(self, now: float) -> None:
+        if self.receiver is not None:
+            self.receiver.tick(now)
+        elif now >= self._linger_deadline:
+            self.abort()
+
+    def ready(self, events: int) -> None:
+        if events & _WRITE and self._unsent:
+            self._write()
+        if events & _READ and not self._at_end:
+            self._read()
+
+    def _read(self) -> None:
+        try:
+            size: int = self._socket.recv_into(self._scratch)
+        except BlockingIOError:
+            return
+        except OSError:
+            size = 0
+        self.bytes_received += size
+        if size == 0:
+            self._end()
+        elif self.receiver is not None:
+            if self.tls is None:
+                self.receiver.received(self._scratch[:size])
+            else:
+                self._decrypt(self.tls, size)
+
+    def _end(self) -> None:
+        self._at_end = True
+        self._watch()
+        if self.receiver is not None:
+            self.receiver.ended()
+        elif not self._unsent:
+            self.abort()
+
+    def _write(self) -> None:
+        unsent = self._unsent
+        try:
+            while unsent:
+                parts = unsent if len(unsent) <= _PARTS_PER_SEND_MAX else unsent[:_PARTS_PER_SEND_MAX]
+                sent: int = self._socket.send(parts[0]) if len(parts) == 1 else self._socket.sendmsg(parts)
+                self.bytes_sent += sent
+                self.queued_bytes -= sent
+                whole = 0
+                while whole < len(parts) and len(parts[whole]) <= sent:
+                    sent -= len(parts[whole])
+                    whole += 1
+                is_short = whole < len(parts)
+                del unsent[:whole]
+                if is_short:
+                    unsent[0] = memoryview(unsent[0])[sent:]
+                    break
+            if self.receiver is None and not unsent and not self._is_closed:
+                self._socket.shutdown(socket.SHUT_WR)
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._break()
+            if not self._is_reading and not self._at_end:
+                self._turns.soon(self._end)  # Otherwise reading finds the end, after whatever arrived before it.
+        self._watch()
+        if self.receiver is None:
+            if self._at_end and not self._unsent:
+                self.abort()
+        elif self._was_congested and self.queued_bytes < CONGESTED_BYTES // 2:
+            self._was_congested = False
+            self.receiver.drained()
+
+    def _break(self) -> None:
+        # It counts as congested for good, so that nothing more is delivered to it.
+        self._is_broken = True
+        self._gathered, self._unsent = [], []
+        self.queued_bytes = CONGESTED_BYTES
+
+    def _watch(self) -> None:
+        events = (_READ if self._is_reading and not self._at_end else 0) | (_WRITE if self._unsent else 0)
+        if events == self._events:
+            return
+        if not events:
+            self._selector.unregister(self._socket)
+        elif self._events:
+            self._selector.modify(self._socket, events, self)
+        else:
+            self._selector.register(self._socket, events, self)
+        self._events = events
+
+    def _encrypt(self, tls: ssl.SSLObject, data: bytes) -> None:
+        self.queued_bytes -= len(data)
+        try:
+            tls.write(data)
+        except ssl.SSLError:
+            self._break()
+        else:
+            self._queue_tls_output()
+
+    def _decrypt(self, tls: ssl.SSLObject, size: int) -> None:
+        assert self._tls_in is not None
+        self._tls_in.write(self._scratch[:size])
+        pieces: list[bytes] = []
+        is_over = True
+        try:
+            while piece := tls.read(16384):
+                pieces.append(piece)
+        except ssl.SSLWantReadError:
+            is_over = False
+        except ssl.SSLZeroReturnError:
+            pass
+        except ssl.SSLError as error:
+            _logger.warning("TLS failed with %s:%d: %s", self.peer_address[0], self.peer_address[1], error.reason)
+        if self._queue_tls_output():
+            self._write()
+        if pieces and self.receiver is not None:
+            self.receiver.received(memoryview(b"".join(pieces)))
+        if is_over:
+            self._end()
+
+    def _queue_tls_output(self) -> bool:
+        assert self._tls_out is not None
+        data = self._tls_out.read()
+        if data and not self._is_broken:
+            self._unsent.append(data)
+            self.queued_bytes += len(data)
+        return bool(data)
