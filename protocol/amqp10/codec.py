@@ -16,7 +16,7 @@ from typing import Any, Final
 from uuid import UUID
 
 from librt.strings import BytesWriter, read_u32_be, write_u32_be
-from mypy_extensions import i64, u32
+from mypy_extensions import i64, u8, u32
 
 from ..errors import PeerError
 from ..limits import DECODED_VALUES_MAX, NESTING_DEPTH_MAX
@@ -122,7 +122,9 @@ def payload_end(data: bytes, code: i64, position: i64, end: i64) -> i64:
         position += 1 + data[position]
     else:
         return -1
-    return position if position <= end else -1
+    if position > end:
+        return -1
+    return position
 
 
 def value_end(data: bytes, position: i64, end: i64) -> i64:
@@ -256,8 +258,8 @@ def write_sized(out: BytesWriter, code: i64, content: bytes) -> None:
     """Write a binary, string or symbol in its shortest form. `code` is the one with a u8 size."""
     size: i64 = len(content)
     if size < 256:
-        out.append(code)
-        out.append(size)
+        out.append(u8(code))
+        out.append(u8(size))
     else:
         out.append(code + WIDE)
         write_u32_be(out, u32(size))
@@ -268,9 +270,9 @@ def write_compound(out: BytesWriter, code: i64, count: i64, items: bytes) -> Non
     """Write a list, map or array of `count` encoded items in its shortest form. `code` is the one with a u8 size."""
     size: i64 = len(items)
     if size < 255 and count < 256:
-        out.append(code)
-        out.append(size + 1)
-        out.append(count)
+        out.append(u8(code))
+        out.append(u8(size + 1))
+        out.append(u8(count))
     else:
         out.append(code + WIDE)
         write_u32_be(out, u32(size + 4))

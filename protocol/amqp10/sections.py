@@ -9,7 +9,7 @@ that are not AMQP at all. Such an entry reads as a message whose body is the who
 from typing import Final
 
 from librt.strings import BytesWriter, read_u64_be
-from mypy_extensions import i64
+from mypy_extensions import i64, u8
 
 from .codec import (
     BINARY8,
@@ -55,7 +55,7 @@ _SYMBOLIC: Final = {
 def write_section_start(out: BytesWriter, section: i64) -> None:
     out.append(DESCRIBED)
     out.append(0x53)
-    out.append(section)
+    out.append(u8(section))
 
 
 def write_data(out: BytesWriter, body: bytes) -> None:

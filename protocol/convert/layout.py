@@ -5,7 +5,7 @@
 from typing import Final
 
 from librt.strings import BytesWriter, read_u16_be, read_u32_be
-from mypy_extensions import i64
+from mypy_extensions import i64, u8
 
 # A property's flag. They follow one another on the wire from the highest down.
 CONTENT_TYPE: Final = 0x8000
@@ -81,7 +81,7 @@ def join_properties(parts: dict[int, bytes]) -> bytes:
 
 
 def write_short(out: BytesWriter, text: bytes) -> None:
-    out.append(len(text))
+    out.append(u8(len(text)))
     out.write(text)
 
 
@@ -96,4 +96,4 @@ def is_utf8(content: bytes) -> bool:
 
 
 def is_text(content: bytes) -> bool:
-    return is_utf8(content) and content.find(b"\0") < 0
+    return is_utf8(content) and 0 not in content
