@@ -16,6 +16,9 @@ NO_LEADER: Final = 0xFFFF
 # A publisher whose name starts like this wants deduplication only while it runs.
 TEMPORARY_PUBLISHER_PREFIX: Final = "tailrace-temporary-"
 
+# With this Subscribe property, Tailrace sends an empty chunk to say how far a filter has skipped.
+PROGRESS_PROPERTY: Final = "tailrace-progress"
+
 
 class Key(IntEnum):
     DECLARE_PUBLISHER = 1

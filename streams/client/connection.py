@@ -1,0 +1,292 @@
+"""One connection to a broker: frames, requests and heartbeats. It does not reconnect."""
+
+import math
+import os
+import ssl
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Final, TypeVar
+
+import trio
+
+from ... import __version__
+from ...protocol.errors import PeerError
+from ...protocol.limits import HANDSHAKE_FRAME_BYTES_MAX, HANDSHAKE_SECONDS
+from ...protocol.stream import commands as c
+from ...protocol.stream.codec import decode_from_server, encode
+from ...protocol.stream.commands import Code, Key
+from ...protocol.stream.transfer import highest_confirmed
+from .errors import ClientError, ConnectionLostError, DamagedError, RefusedError
+from .tasks import Signal
+from .uri import Uri
+
+REQUEST_SECONDS: Final = 60.0
+GOODBYE_SECONDS: Final = 2.0
+_RECEIVE_BYTES: Final = 2**18
+_INBOUND_FRAME_BYTES_MAX: Final = 2**30  # A broker's chunks are not bound by the negotiated frame size.
+
+_Answer = TypeVar("_Answer", bound=c.Command)
+
+
+class Connection(trio.abc.AsyncResource):
+    """Once `failure` is set the connection is dead, and whatever waits on it raises that error."""
+
+    def __init__(self, uri: Uri, stream: trio.abc.Stream) -> None:
+        self.uri = uri
+        self.properties: dict[str, str] = {}
+        self.advertised = ("", 0)
+        self.frame_bytes_max = 0
+        self.failure: ClientError | None = None
+        self.changed = Signal()
+        self.on_confirm: Callable[[int], None] | None = None
+        self.on_command: Callable[[c.Command], None] | None = None
+        self.on_failure: Callable[[], None] | None = None
+        self.deliveries: dict[int, Callable[[bytes], None]] = {}
+        self._stream = stream
+        self._scope = trio.CancelScope()
+        self._outbox: list[bytes] = []
+        self._writable = Signal()
+        self._answers: dict[int, c.Command | None] = {}
+        self._correlation_id = 0
+        self._offer: c.Tune | None = None
+        self._heartbeat_seconds = math.inf
+        self._paused = False
+
+    @property
+    def is_tailrace(self) -> bool:
+        return "tailrace_version" in self.properties
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        """The RabbitMQ release that the broker is, or stands in for."""
+        return tuple(int(part) for part in self.properties.get("version", "").split(".")[:2] if part.isdecimal())
+
+    def send(self, frame: bytes) -> None:
+        """Queue a frame. The caller bounds how much it queues."""
+        if self.failure is None:
+            self._outbox.append(frame)
+            self._writable.notify()
+
+    def tell(self, command: c.Command) -> None:
+        try:
+            self.send(encode(command))
+        except ValueError as error:
+            raise ClientError(f"Cannot send {type(command).__name__}: {error}") from None
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        await self.changed.until(lambda: self.failure or condition())
+        if self.failure and not condition():
+            raise self.failure
+
+    async def ask(self, request: c.Request, kind: type[_Answer]) -> _Answer:
+        """Give `request` a correlation id, send it and return the response."""
+        number = request.correlation_id = self._correlation_id = (self._correlation_id + 1) % 2**31
+        self.tell(request)
+        self._answers[number] = None
+        self.changed.notify()
+        try:
+            with trio.move_on_after(REQUEST_SECONDS):
+                await self.until(lambda: self._answers[number] is not None)
+        finally:
+            answer = self._answers.pop(number)
+        if not isinstance(answer, kind):
+            raise self.lose(f"it did not answer {type(request).__name__}")
+        return answer
+
+    def pause(self, paused: bool) -> None:
+        """Stop or resume reading. It goes on regardless while a request waits for its response."""
+        if paused != self._paused:
+            self._paused = paused
+            self.changed.notify()
+
+    def fail(self, error: ClientError) -> ClientError:
+        """End the connection, and return the first reason given for that."""
+        if self.failure is None:
+            self.failure = error
+            self._outbox.clear()
+            self._scope.cancel()
+            self.changed.notify()
+            if self.on_failure:
+                self.on_failure()
+        return self.failure
+
+    def lose(self, reason: str) -> ClientError:
+        return self.fail(ConnectionLostError(f"Lost the connection to the broker at {self.uri.address}: {reason}."))
+
+    async def aclose(self) -> None:
+        with trio.move_on_after(GOODBYE_SECONDS, shield=True), suppress(ClientError):
+            await self.ask(c.Close(0, Code.OK, "OK"), c.Status)
+        self.lose("this client closed it")
+
+    async def run(self) -> None:
+        try:
+            with self._scope:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._write)
+                    await self._read()
+        finally:
+            self.lose("this client closed it")
+            await trio.aclose_forcefully(self._stream)
+
+    async def _write(self) -> None:
+        # The reader reports a broken socket, because the broker's reason may still be waiting there.
+        with suppress(trio.BrokenResourceError):
+            while True:
+                with trio.move_on_after(self._heartbeat_seconds / 2):
+                    await self._writable.until(lambda: self._outbox)
+                data = b"".join(self._outbox) or encode(c.Heartbeat())
+                self._outbox.clear()
+                await self._stream.send_all(data)
+
+    async def _read(self) -> None:
+        parts: list[bytes | bytearray] = []
+        missing = 4
+        try:
+            while self.failure is None:
+                if self._paused:
+                    await self.changed.until(lambda: not self._paused or self._answers)
+                data = None
+                with trio.move_on_after(self._heartbeat_seconds * 2):
+                    data = await self._stream.receive_some(_RECEIVE_BYTES)
+                if not data:
+                    self.lose("it stopped sending heartbeats" if data is None else "it closed the connection")
+                    return
+                parts.append(data)
+                missing -= len(data)
+                if missing <= 0:
+                    rest, missing = self._take_frames(b"".join(parts))
+                    parts = [rest] if rest else []
+        except trio.BrokenResourceError as error:
+            self.lose(_reason(error))
+        except PeerError as error:
+            self.fail(ClientError(f"The server at {self.uri.address} does not speak the Stream protocol ({error})."))
+        except ClientError as error:
+            self.fail(error)
+
+    def _take_frames(self, data: bytes) -> tuple[bytes, int]:
+        """Handle every whole frame. Return the rest, and how many more bytes it needs."""
+        position = 0
+        while len(data) - position >= 4 and self.failure is None:
+            size = int.from_bytes(data[position : position + 4])
+            if not 4 <= size <= (_INBOUND_FRAME_BYTES_MAX if self._offer else HANDSHAKE_FRAME_BYTES_MAX):
+                raise PeerError("it sent an impossible frame size; the usual Stream port is 5552, or 5551 with TLS")
+            end = position + 4 + size
+            if end > len(data):
+                return data[position:], end - len(data)
+            self._handle(data[position + 4 : end])
+            position = end
+        return data[position:], 4 - (len(data) - position)
+
+    def _handle(self, frame: bytes) -> None:
+        key = frame[0] << 8 | frame[1]
+        if key == Key.DELIVER and len(frame) > 4:
+            if deliver := self.deliveries.get(frame[4]):
+                deliver(frame)
+            return
+        if key == Key.PUBLISH_CONFIRM and self.on_confirm:
+            self.on_confirm(highest_confirmed(frame))
+            return
+        match command := decode_from_server(frame):
+            case c.Response() | c.MetadataResponse():
+                if command.correlation_id in self._answers:
+                    self._answers[command.correlation_id] = command
+                    self.changed.notify()
+            case c.Tune():
+                self._offer = command
+                self.changed.notify()
+            case c.Close():
+                self._closed_by_broker(command)
+            case _ if self.on_command:
+                self.on_command(command)
+
+    def _closed_by_broker(self, close: c.Close) -> None:
+        reason = "".join(filter(str.isprintable, close.reason)).rstrip(".")
+        if close.code == Code.INTERNAL_ERROR:
+            self.fail(DamagedError(f"The broker at {self.uri.address} cannot go on: {reason}."))
+        elif close.code in (Code.UNKNOWN_FRAME, Code.FRAME_TOO_LARGE):
+            self.fail(RefusedError(f"The broker at {self.uri.address} refused a frame: {reason}.", close.code))
+        else:
+            self.lose(f"it said {reason!r}")
+
+    async def log_in(self, name: str) -> None:
+        uri = self.uri
+        mine = {"product": "Tailrace client", "version": __version__, "platform": "Python", "connection_name": name}
+        self.properties = (await self.ask(c.PeerProperties(0, mine), c.PeerPropertiesResponse)).properties
+        await self.ask(c.SaslHandshake(0), c.SaslHandshakeResponse)
+        if uri.options.get("auth_mechanism") == "external":
+            login, who = c.SaslAuthenticate(0, "EXTERNAL", b""), "the client certificate"
+        else:
+            secret = f"\0{uri.user}\0{uri.password}".encode(errors="surrogateescape")
+            login, who = c.SaslAuthenticate(0, "PLAIN", secret), f"user {uri.user!r}"
+        if (code := (await self.ask(login, c.Response)).code) != Code.OK:
+            why = _LOGIN_FAILURES.get(code, "the user name or password is wrong")
+            raise RefusedError(f"The broker at {uri.address} refused {who}: {why}.", code)
+        await self.until(lambda: self._offer)
+        assert self._offer is not None
+        self.frame_bytes_max = self._offer.frame_bytes_max or _INBOUND_FRAME_BYTES_MAX
+        heartbeat = min(uri.heartbeat_seconds, self._offer.heartbeat_seconds or uri.heartbeat_seconds)
+        self._heartbeat_seconds = heartbeat or math.inf
+        self.tell(c.Tune(self._offer.frame_bytes_max, heartbeat))
+        opened = await self.ask(c.Open(0, uri.vhost), c.OpenResponse)
+        if opened.code != Code.OK:
+            raise RefusedError(
+                f"Virtual host {uri.vhost!r} does not exist on {uri.address}, or is closed to {who}.", opened.code
+            )
+        port = opened.properties.get("advertised_port", "")
+        self.advertised = (opened.properties.get("advertised_host", ""), int(port) if port.isdecimal() else 0)
+
+
+_LOGIN_FAILURES: Final[dict[int, str]] = {
+    Code.LOOPBACK_ONLY: "this user may only connect from the broker's own machine",
+    Code.SASL_MECHANISM_UNSUPPORTED: "this way of logging in is not enabled",
+}
+
+
+def _reason(error: BaseException) -> str:
+    while cause := error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__:
+        error = cause
+    if isinstance(error, ssl.SSLError):
+        return f"TLS failed ({getattr(error, 'verify_message', None) or error.reason or error.strerror})"
+    if isinstance(error, OSError) and error.errno:
+        return (os.strerror(error.errno) if error.errno > 0 else str(error.strerror)).lower()
+    return str(error) or "the connection broke"
+
+
+async def open_connection(nursery: trio.Nursery, uri: Uri, tls: ssl.SSLContext | None, name: str) -> Connection:
+    """Connect and log in. The connection's tasks run in `nursery`."""
+    with trio.move_on_after(HANDSHAKE_SECONDS):
+        connection = Connection(uri, await _open_stream(uri, tls))
+        nursery.start_soon(connection.run)
+        try:
+            await connection.log_in(name)
+        except BaseException:
+            connection.lose("the handshake failed")
+            raise
+        return connection
+    raise ConnectionLostError(f"The broker at {uri.address} did not answer within {HANDSHAKE_SECONDS:g} seconds.")
+
+
+async def _open_stream(uri: Uri, tls: ssl.SSLContext | None) -> trio.abc.Stream:
+    try:
+        socket = await trio.open_tcp_stream(uri.host, uri.port)
+    except OSError as error:
+        raise ConnectionLostError(
+            f"Cannot reach a broker at {uri.address} ({_reason(error)}): check the address, and that it is running."
+        ) from None
+    if tls is None:
+        return socket
+    name = uri.options.get("server_name_indication") or uri.host
+    stream = trio.SSLStream(socket, tls, server_hostname=name, https_compatible=True)
+    try:
+        await stream.do_handshake()
+    except BaseException as error:
+        await trio.aclose_forcefully(socket)
+        if isinstance(error.__cause__, ssl.SSLCertVerificationError):
+            raise ClientError(
+                f"Cannot trust the broker at {uri.address}: {error.__cause__.verify_message.rstrip('.')}. "
+                "Name its authority with the URI's option cacertfile, and dial the name in its certificate."
+            ) from None
+        if isinstance(error, trio.BrokenResourceError):
+            raise ConnectionLostError(f"Cannot start TLS with {uri.address}: {_reason(error)}.") from None
+        raise
+    return stream

@@ -1,0 +1,28 @@
+"""Options that several commands take."""
+
+import click
+
+from ...streams.position import Position, PositionError, parse_position
+
+# Left as text: administration also takes an http:// URI, and a bad value must not be echoed with its password.
+uri_option = click.option(
+    "--uri",
+    default="localhost:5552",
+    envvar="TAILRACE_URI",
+    show_envvar=True,
+    metavar="URI",
+    help="The broker: rabbitmq-stream://user:password@host:5552/vhost, or host:port. By default guest on localhost.",
+)
+
+
+class _PositionType(click.ParamType[Position]):
+    name = "position"
+
+    def convert(self, value: str | Position, param: click.Parameter | None, ctx: click.Context | None) -> Position:
+        try:
+            return parse_position(value)
+        except PositionError as error:
+            self.fail(str(error), param, ctx)
+
+
+POSITION = _PositionType()
