@@ -1,11 +1,36 @@
 """Tailrace, a log-first message broker."""
 
 import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .streams.client import *  # noqa: F403
 
 __version__ = "0.1.0"
 
 # Each public name and its module. They load on first use, so that the command line starts fast.
-_EXPORTS: dict[str, str] = {}
+_EXPORTS: dict[str, str] = {
+    "Batch": ".streams.client",
+    "Bounds": ".streams.client",
+    "Client": ".streams.client",
+    "ClientError": ".streams.client",
+    "ConnectionLostError": ".streams.client",
+    "Consumer": ".streams.client",
+    "DamagedError": ".streams.client",
+    "Message": ".streams.client",
+    "MessageTooLargeError": ".streams.client",
+    "OffsetGapError": ".streams.client",
+    "PositionError": ".streams.client",
+    "Producer": ".streams.client",
+    "RefusedError": ".streams.client",
+    "StreamChangedError": ".streams.client",
+    "StreamNotFoundError": ".streams.client",
+    "SuperProducer": ".streams.client",
+    "Uri": ".streams.client",
+    "UriError": ".streams.client",
+    "connect": ".streams.client",
+    "parse_uri": ".streams.client",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -201,7 +201,12 @@ class Client:
 
     @asynccontextmanager
     async def super_producer(
-        self, super_stream: str, *, name: str | None = None, exclusive: bool = False, window_bytes: int = WINDOW_BYTES_DEFAULT
+        self,
+        super_stream: str,
+        *,
+        name: str | None = None,
+        exclusive: bool = False,
+        window_bytes: int = WINDOW_BYTES_DEFAULT,
     ) -> AsyncIterator[SuperProducer]:
         """As `producer`, for all the partitions of a super stream, which share the window."""
         streams = await self.partitions(super_stream)
