@@ -89,3 +89,11 @@ def matching_ranges(run: bytes, wanted: set[bytes]) -> list[tuple[int, bytes, in
     if count:
         found.append((index - count, run[stretch:], count))
     return found
+
+
+def first_with_line_break(bodies: list[bytes]) -> int:
+    """Return the index of the first body that holds a line feed, or -1."""
+    for index, body in enumerate(bodies):
+        if 0x0A in body:
+            return index
+    return -1

@@ -25,9 +25,10 @@ class Consumer:
         return sorted(each.stream for each in self._subscriptions)
 
     @property
-    def active(self) -> bool:
-        """Whether it is being sent messages: false while another member of its group has the turn."""
-        return any(each.active and not each.finished for each in self._subscriptions)
+    def waiting(self) -> bool:
+        """Whether all that is left to read is the turn of other members of the group."""
+        left = [member for member in self._members.values() if not member.finished]
+        return bool(left) and not any(member.active for member in left)
 
     @property
     def filters_exactly(self) -> bool:

@@ -232,9 +232,11 @@ class Producer(Attachment):
             raise StreamChangedError(
                 f"Stream {self.stream!r} was recreated or rewound: it no longer has messages that it had confirmed."
             )
-        elif self._exclusive and stored.sequence != self.confirmed_id:
-            if not any(stored.sequence in ids for _, ids in self._pending):
-                raise StreamChangedError(f"Another producer named {self.name!r} wrote while this one was cut off.")
+        elif self._exclusive and not self._is_own(stored.sequence):
+            raise StreamChangedError(f"Another producer named {self.name!r} wrote while this one was cut off.")
+
+    def _is_own(self, publishing_id: int) -> bool:
+        return publishing_id == self.confirmed_id or any(publishing_id in ids for _, ids in self._pending)
 
     async def _serve(self, connection: Connection) -> None:
         await connection.until(lambda: False)

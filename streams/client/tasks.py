@@ -5,6 +5,8 @@ from contextlib import asynccontextmanager
 
 import trio
 
+from .errors import ClientError
+
 
 class Signal:
     """Lets tasks wait for a condition, which is looked at again whenever `notify` is called."""
@@ -32,7 +34,8 @@ async def background() -> AsyncIterator[trio.Nursery]:
             nursery.cancel_scope.cancel()
         return
     except BaseExceptionGroup as group:
-        if len(group.exceptions) > 1:
+        # When a broker goes, several tasks report it at once.
+        if len(group.exceptions) > 1 and not all(isinstance(each, ClientError) for each in group.exceptions):
             raise
         error = group.exceptions[0]
     raise error

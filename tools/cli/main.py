@@ -15,6 +15,8 @@ from ... import __version__
 # Command NAME is the click command NAME in the module NAME beside this one, imported only when it is used.
 COMMANDS = [
     "completion",
+    "publish",
+    "replay",
 ]
 
 INTERRUPTED_STATUS = 130

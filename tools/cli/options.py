@@ -2,6 +2,7 @@
 
 import click
 
+from ...protocol.limits import NAME_BYTES_MAX
 from ...streams.position import Position, PositionError, parse_position
 
 # Left as text: administration also takes an http:// URI, and a bad value must not be echoed with its password.
@@ -12,6 +13,14 @@ uri_option = click.option(
     show_envvar=True,
     metavar="URI",
     help="The broker: rabbitmq-stream://user:password@host:5552/vhost, or host:port. By default guest on localhost.",
+)
+retry_option = click.option(
+    "--retry-seconds",
+    type=click.FloatRange(min=0),
+    default=30,
+    show_default=True,
+    metavar="N",
+    help="How long to wait for a broker that has gone away.",
 )
 
 
@@ -26,3 +35,9 @@ class _PositionType(click.ParamType[Position]):
 
 
 POSITION = _PositionType()
+
+
+def check_filter_value(value: str) -> str:
+    if not 0 < len(value.encode()) <= NAME_BYTES_MAX:
+        raise ValueError(f"a filter value must have 1 to {NAME_BYTES_MAX} bytes")
+    return value
