@@ -58,6 +58,7 @@ class Committer:
         self._is_behind = False
         self._needs_end_mark = False
         self._wants_end_mark = False
+        self._wants_checkpoint = False
         self._rewriting: set[Segment] = set()
         self._small_write_seconds = 0.0
         self._checkpoint: Checkpoint | None = None
@@ -167,6 +168,11 @@ class Committer:
             self._is_due = True
             self._due.set()
 
+    def checkpoint_soon(self) -> None:
+        """Have buffered records written to their segments, which only then can be rewritten."""
+        self._wants_checkpoint = True
+        self.hurry()
+
     # Back-pressure.
 
     def is_full(self) -> bool:
@@ -214,6 +220,8 @@ class Committer:
             ) from errors
 
     async def _commit(self) -> None:
+        if self.turns.is_broken:
+            return
         store = self.store
         end_mark, self._wants_end_mark = self._wants_end_mark, False
         with self.turns:
@@ -245,8 +253,9 @@ class Committer:
             self._activity.set()
         if store.state.garbage:
             self._chores.set()
-        if (need := store.checkpoint_need()) >= 1:
+        if (need := store.checkpoint_need()) >= 1 or self._wants_checkpoint:
             if self._checkpoint is None:
+                self._wants_checkpoint = False
                 await self.machine.offload(store.switch_journal, urgent=True)
                 self._checkpoint = store.begin_checkpoint()
                 self._chores.set()

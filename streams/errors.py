@@ -27,3 +27,7 @@ class ResourceLockedError(BrokerError):
 
 class NotAllowedError(BrokerError):
     """The virtual host is missing or closed to this user, or a limit on connections is reached."""
+
+
+class StreamDamageError(BrokerError):
+    """Stored messages cannot be read. The text names the stream and the offsets."""

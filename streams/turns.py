@@ -39,6 +39,8 @@ class Turns:
         self._soon: list[Job] = []
         self._later: list[Job] = []
         self._in_turn = False
+        self.is_broken = False
+        """A turn ended in an exception, so what it had begun must not be committed."""
         self._signal = Signal()
         nursery.start_soon(self._run)
 
@@ -61,13 +63,13 @@ class Turns:
         self._in_turn = True
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        try:
-            while self._soon and kind is None:
-                jobs, self._soon = self._soon, []
-                for job in jobs:
-                    job()
-        finally:
-            self._in_turn = False
+        was_broken, self.is_broken = self.is_broken, True
+        while self._soon and kind is None:
+            jobs, self._soon = self._soon, []
+            for job in jobs:
+                job()
+        self._in_turn = False
+        self.is_broken = was_broken or kind is not None
 
     async def _run(self) -> None:
         while True:

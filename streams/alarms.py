@@ -1,0 +1,77 @@
+"""Alarms block publishers, and nothing else, until their cause is gone."""
+
+import logging
+from typing import Final, TypeVar
+
+from ..segments.round import Round
+from .commit import ROUND_BYTES_MAX, Committer
+from .watchers import Watchers
+
+_logger = logging.getLogger(__name__)
+
+DISK: Final = "disk"
+MEMORY: Final = "memory"
+
+K = TypeVar("K")
+
+
+class Alarms:
+    def __init__(self) -> None:
+        self.active: dict[str, str] = {}
+        """For each resource that has run short, a sentence with the cause and the way out. These block everyone."""
+        self.local: dict[tuple[str, str], str] = {}
+        """The same for single streams and queues, by virtual host and name. These block only their publishers."""
+        self.watchers: Watchers[[]] = Watchers()
+
+    def set(self, resource: str, reason: str | None) -> None:
+        """Raise an alarm, or with None clear it."""
+        if _update(self.active, resource, reason, f"The {resource} alarm"):
+            self.watchers.notify()
+
+    def set_local(self, vhost: str, name: str, reason: str | None) -> None:
+        if _update(self.local, (vhost, name), reason, f"The alarm on {name!r}"):
+            self.watchers.notify()
+
+
+def _update(alarms: dict[K, str], key: K, reason: str | None, title: str) -> bool:
+    """Return whether the alarm came or went."""
+    was_raised = key in alarms
+    if reason is None:
+        if alarms.pop(key, None):
+            _logger.warning("%s is cleared: publishing goes on.", title)
+    else:
+        alarms[key] = reason
+        if not was_raised:
+            _logger.warning("%s blocks publishers. %s", title, reason)
+    return was_raised != (key in alarms)
+
+
+class DiskGauge:
+    """Raises the disk alarm while there is still room for everything already admitted."""
+
+    def __init__(self, commits: Committer, alarms: Alarms, free_bytes_min: int) -> None:
+        self._store = commits.store
+        self._alarms = alarms
+        self.free_bytes_min = free_bytes_min
+        self.free_bytes = 0
+        self._bytes_until_measure = 0
+        commits.observers.append(self._committed)
+        self.measure()
+
+    def measure(self) -> None:
+        store = self._store
+        self.free_bytes = store.disk.free_bytes()
+        # Two rounds can be under way, each written to the journal and to segments. A snapshot needs room for a draft.
+        promised = store.state.buffered_bytes + 4 * ROUND_BYTES_MAX + 2 * store.snapshot_bytes
+        spare = self.free_bytes - promised - self.free_bytes_min
+        self._bytes_until_measure = spare // 4
+        reason = (
+            f"{store.disk.location} has {self.free_bytes // 10**6} MB free and needs "
+            f"{(promised + self.free_bytes_min) // 10**6} MB. Free some space, consume queues or set retention."
+        )
+        self._alarms.set(DISK, reason if spare < 0 else None)
+
+    def _committed(self, sealed: Round, seconds: float) -> None:
+        self._bytes_until_measure -= sealed.size + 4096
+        if self._bytes_until_measure < 0 and sealed.records:
+            self.measure()

@@ -1,0 +1,164 @@
+"""One node's engine: its store, its virtual hosts and the connections to them."""
+
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+
+import trio
+
+from ..segments.disk import Disk
+from ..segments.recovery import open_store
+from .access import Access, User
+from .alarms import Alarms, DiskGauge
+from .commit import Committer
+from .connection import Connection
+from .equivalence import require_name
+from .errors import NotAllowedError, NotFoundError
+from .machine import Machine
+from .network import Network
+from .parameters import GLOBAL, Parameters
+from .settings import Settings
+from .stream import load_streams
+from .table import Table
+from .turns import Turns
+from .upkeep import keep_up
+from .vhost import VhostFacts, VirtualHost
+from .watchers import Watchers
+
+_NAME = ("cluster_name",)
+
+
+class Broker:
+    """Get one from `open_broker`. Methods change memory at once: await `commits.synced()` before telling anyone."""
+
+    def __init__(self, commits: Committer, settings: Settings) -> None:
+        self.commits = commits
+        self.settings = settings
+        self.started_at = commits.clock()
+        self.http_url: str | None = None
+        """Where the HTTP API listens, for the command line to learn. A wildcard host means the one dialled."""
+        self.network = Network(commits.turns)
+        self.connections: dict[Connection, None] = {}
+        self.alarms = Alarms()
+        self.disk = DiskGauge(commits, self.alarms, settings.disk_free_bytes_min)
+        self.access = Access(commits, settings)
+        self.parameters = Parameters(commits, None)
+        self.vhosts: dict[str, VirtualHost] = {}
+        self.vhost_watchers: Watchers[VirtualHost, bool] = Watchers()
+        """Told of a virtual host and True once it is added, or False once it is deleted."""
+        self.stop_watchers: Watchers[[]] = Watchers()
+        """Told at a clean stop, after connections have closed and before the last commit."""
+        self._connections_by_user: Counter[str] = Counter()
+        self._vhost_rows = Table(commits, "vhosts", VhostFacts)
+
+        for (name,), facts in self._vhost_rows.load().items():
+            load_streams(self.vhosts.setdefault(name, VirtualHost(commits, self.alarms, name, facts)))
+        identity = Table(commits, "identity", str)
+        self._own_name = identity.load().get(_NAME, "")
+        if not self._own_name:
+            self._own_name = f"tailrace-{commits.random.getrandbits(48):012x}"
+            identity.put(_NAME, self._own_name)
+            self.put_vhost(settings.default_vhost)
+        self.access.watchers.add(self._check_rights)
+        self.alarms.watchers.add(self._check_alarms)
+
+    @property
+    def cluster_name(self) -> str:
+        """Stable and unique, since federation finds loops by it."""
+        chosen = self.parameters.of(GLOBAL).get("cluster_name")
+        return chosen if isinstance(chosen, str) else self.settings.cluster_name or self._own_name
+
+    def vhost(self, name: str) -> VirtualHost:
+        if name not in self.vhosts:
+            raise NotFoundError(f"vhost {name} not found")
+        return self.vhosts[name]
+
+    def put_vhost(self, name: str, facts: VhostFacts | None = None) -> VirtualHost:
+        """Create a virtual host, or change the facts of the one that is there."""
+        require_name("vhost", name)
+        vhost = self.vhosts.get(name)
+        facts = facts or (vhost.facts if vhost else VhostFacts())
+        self._vhost_rows.put((name,), facts)
+        if vhost is None:
+            vhost = self.vhosts[name] = VirtualHost(self.commits, self.alarms, name, facts)
+            self.vhost_watchers.notify(vhost, True)
+        vhost.facts = facts
+        return vhost
+
+    def delete_vhost(self, name: str) -> None:
+        vhost = self.vhost(name)
+        vhost.drop()
+        del self.vhosts[name]
+        self._vhost_rows.remove((name,))
+        self.access.forget_vhost(name)
+        self.vhost_watchers.notify(vhost, False)
+
+    def admit_connection(self, connection: Connection, user: User, vhost_name: str) -> VirtualHost:
+        """For `Connection.enter`."""
+        if (vhost := self.vhosts.get(vhost_name)) is None:
+            raise NotAllowedError(f"vhost {vhost_name} not found")
+        self.access.check_vhost(user, vhost_name)
+        self.access.check_connection_limit(user, self._connections_by_user[user.name])
+        if (limit := vhost.parameters.limit("max-connections")) is not None and len(vhost.connections) >= limit:
+            raise NotAllowedError(
+                f"access to vhost '{vhost_name}' refused for user '{user.name}': connection limit ({limit}) is reached"
+            )
+        vhost.connections[connection] = None
+        self._connections_by_user[user.name] += 1
+        return vhost
+
+    def forget_connection(self, connection: Connection) -> None:
+        del self.connections[connection]
+        if connection.vhost is not None and connection.user is not None:
+            del connection.vhost.connections[connection]
+            self._connections_by_user[connection.user.name] -= 1
+
+    def stop(self) -> None:
+        for connection in list(self.connections):
+            connection.close("broker forced connection closure with reason 'shutdown'")
+        self.stop_watchers.notify()
+
+    def _check_rights(self) -> None:
+        for connection in list(self.connections):
+            connection.check_rights()
+
+    def _check_alarms(self) -> None:
+        for connection in list(self.connections):
+            connection.check_alarms()
+
+
+@asynccontextmanager
+async def open_broker(disk: Disk, settings: Settings, machine: Machine | None = None) -> AsyncIterator[Broker]:
+    """Recover the store on `disk` and run the engine on it. Leaving the block stops it cleanly.
+
+    Raises:
+        StoreError: The store cannot be opened or, in an exception group, a write to it failed.
+    """
+    machine = machine or Machine()
+    store = await machine.offload(partial(open_store, disk, machine.random))
+    # Shielded, so that even a cancelled block gets its last commit, and gets it after every other task has ended.
+    committing = trio.CancelScope(shield=True)
+
+    async def commit(commits: Committer) -> None:
+        with committing:
+            await commits.run()
+
+    broker = None
+    async with trio.open_nursery() as outer:
+        try:
+            async with trio.open_nursery() as services:
+                commits = Committer(store, Turns(services), machine)
+                broker = Broker(commits, settings)
+                outer.start_soon(commit, commits)
+                await commits.synced()
+                services.start_soon(keep_up, broker)
+                yield broker
+                services.cancel_scope.cancel()
+        finally:
+            try:
+                if broker is not None:
+                    broker.stop()
+                    broker.network.close()
+            finally:
+                committing.cancel()

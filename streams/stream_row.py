@@ -1,0 +1,26 @@
+"""A stream's stored definition."""
+
+from typing import Final
+
+import msgspec
+
+from .table import Table
+from .vhost import VirtualHost
+
+NO_LIMIT: Final = -1
+
+changed_row = msgspec.structs.replace
+
+
+class StreamRow(msgspec.Struct, frozen=True, omit_defaults=True):
+    log_id: int
+    uid: str
+    """Tells this stream from any other that has had its name, on any broker."""
+    arguments: bytes
+    age_ms_max: int | None = None
+    """This and the next are set by an operator, over the arguments and policies."""
+    bytes_max: int | None = None
+
+
+def stream_rows(vhost: VirtualHost) -> Table[StreamRow]:
+    return Table(vhost.commits, f"streams:{vhost.name}", StreamRow)
