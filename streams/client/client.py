@@ -10,12 +10,12 @@ import trio
 from ...protocol.limits import NAME_BYTES_MAX
 from ...protocol.stream import commands as c
 from ...protocol.stream.commands import Code
-from ..position import PositionError, PositionLike, parse_position
+from ..position import PositionLike, parse_position
 from . import offsets
 from .connection import GOODBYE_SECONDS, Connection
 from .consumer import Consumer
 from .dialer import Dialer
-from .errors import ClientError, RefusedError, UriError, check
+from .errors import ClientError, NotInStreamError, RefusedError, UriError, check
 from .member import Member
 from .producer import WINDOW_BYTES_DEFAULT, Producer, SuperProducer
 from .subscription import Selection, Subscription
@@ -250,7 +250,7 @@ class Client:
         selection = Selection(parse_position(start), last, follow, filter_values, match_unfiltered)
         partitions = await self.partitions(stream)
         if partitions and "offset" in (selection.start.kind, last and last.kind):
-            raise PositionError(
+            raise NotInStreamError(
                 f"Each partition of super stream {stream!r} has its own offsets: "
                 f"give a time, or read one partition, such as {partitions[0]!r}."
             )

@@ -1,6 +1,7 @@
 """What the Stream client raises. Each text is a sentence for the user, and none holds a password."""
 
 from ...protocol.stream.commands import Code
+from ..position import PositionError
 
 
 class ClientError(Exception):
@@ -29,6 +30,10 @@ class StreamNotFoundError(RefusedError):
 
 class StreamChangedError(ClientError):
     """The stream was recreated or rewound, so offsets and publishing ids no longer mean what they did."""
+
+
+class NotInStreamError(ClientError, PositionError):
+    """The position is well formed, but this stream has no such place."""
 
 
 class OffsetGapError(ClientError):

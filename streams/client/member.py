@@ -7,12 +7,11 @@ import trio
 
 from ...protocol.stream import commands as c
 from ...protocol.stream.commands import Code, OffsetSpec, OffsetType
-from ..position import PositionError
 from . import offsets
 from .batch import Batch
 from .connection import Connection
 from .dialer import Dialer, log
-from .errors import StreamChangedError
+from .errors import NotInStreamError, StreamChangedError
 from .subscription import Selection, Subscription
 from .tasks import Signal
 
@@ -150,7 +149,7 @@ class Member(Subscription):
 
     def _offset_after(self, stored: int, held: offsets.Bounds) -> int:
         if stored >= held.next_offset:
-            raise PositionError(
+            raise NotInStreamError(
                 f"Group {self._group!r} has stored offset {stored}, past the end of stream {self.stream!r} "
                 f"({held.describe()}): reset the group."
             )

@@ -6,10 +6,10 @@ from ...protocol.errors import PeerError
 from ...protocol.stream import commands as c
 from ...protocol.stream.commands import Code, OffsetSpec, OffsetType
 from ...protocol.stream.transfer import read_delivery
-from ..position import Position, PositionError
+from ..position import Position
 from .batch import Batch
 from .connection import Connection
-from .errors import DamagedError, check
+from .errors import DamagedError, NotInStreamError, check
 
 _PROBE_ID: Final = 255
 
@@ -56,7 +56,7 @@ async def bounds(connection: Connection, stream: str) -> Bounds:
 
 
 async def start_offset(connection: Connection, stream: str, position: Position, held: Bounds) -> int:
-    """Return the first offset at or after `position`. Raises PositionError for an offset outside the stream."""
+    """Return the first offset at or after `position`. Raises NotInStreamError for an offset outside the stream."""
     match position.kind:
         case "first":
             return held.first_offset
@@ -66,7 +66,7 @@ async def start_offset(connection: Connection, stream: str, position: Position, 
             return held.next_offset
         case "offset":
             if not held.first_offset <= position.value <= held.next_offset:
-                raise PositionError(f"Offset {position.value} is not in stream {stream!r}: {held.describe()}.")
+                raise NotInStreamError(f"Offset {position.value} is not in stream {stream!r}: {held.describe()}.")
             return position.value
     spec = OffsetSpec(OffsetType.TIMESTAMP, max(position.value, 0))
     if connection.is_tailrace:
