@@ -26,7 +26,7 @@ _GROWTH_SLACK_BYTES: Final = 65536
 
 
 class ToAmqp091:
-    """Use one object for many messages. `convert` sets `address`, `properties` and `body`.
+    """Use one object for many messages. `convert` sets the public attributes.
 
     `address` is two short strings, the exchange and the routing key. For a message that names neither, they are the
     default exchange and the `routing_key` given here.
@@ -36,6 +36,10 @@ class ToAmqp091:
         self.address = b""
         self.properties = b""
         self.body = b""
+        self.priority = 0
+        self.ttl_ms = -1
+        self.has_died = False
+        """It carries the history of a dead letter."""
         self._default_key = routing_key
         self._found = Sections()
         self._data = b""
@@ -69,8 +73,13 @@ class ToAmqp091:
         self._convert(offset)
         self.body = data[start:end]
 
+    def release(self) -> None:
+        """Let go of the last message, which may be large."""
+        self.body = self._data = self._found.data = b""
+
     def _convert(self, offset: i64) -> None:
         found, out = self._found, self._out
+        self.priority, self.ttl_ms, self.has_died = 0, -1, False
         self._flags = 0
         out.truncate(0)
         write_u16_be(out, 0)
@@ -109,8 +118,10 @@ class ToAmqp091:
         self._put(layout.CORRELATION_ID, short_correlation_id)
         if reply_to >= 0:
             self._put(layout.REPLY_TO, _queue_name(self._text(reply_to)))
-        if ttl >= 0:
-            self._put(layout.EXPIRATION, self._decimal(ttl))
+        expiration = self._decimal(ttl) if ttl >= 0 else None
+        if expiration is not None:
+            self._put(layout.EXPIRATION, expiration)
+            self.ttl_ms = min(int(expiration), 2**32)
         self._put(layout.MESSAGE_ID, short_message_id)
         if creation_time >= 0 and self._data[creation_time] == 0x83 and self._data[creation_time + 1] < 0x80:
             self._flags |= layout.TIMESTAMP
@@ -196,6 +207,7 @@ class ToAmqp091:
                 if deaths := deaths_to_amqp091(self._found.value_at(value)):
                     write_short(self._out, layout.X_DEATH)
                     self._out.write(deaths)
+                    self.has_died = True
                 self._check_growth()
             elif key.startswith(b"x-") and not key.startswith(b"x-basic-") and key != layout.X_DEATH:
                 self._write_header(key, value)
@@ -251,7 +263,8 @@ class ToAmqp091:
         priority = self._next()
         if priority >= 0 and data[priority] == 0x50:
             self._flags |= layout.PRIORITY
-            self._out.append(data[priority + 1])
+            self.priority = data[priority + 1]
+            self._out.append(self.priority)
 
     def _write_type_and_take_body(self) -> None:
         found = self._found

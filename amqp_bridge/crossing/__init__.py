@@ -1,0 +1,1 @@
+"""Streams for AMQP clients: publishing to one, consuming from one, and reading its entries as messages."""

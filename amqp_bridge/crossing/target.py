@@ -1,0 +1,24 @@
+"""Publishing an AMQP message to a stream."""
+
+# Compiled with mypyc.
+
+from typing import Final
+
+from ...protocol.convert.to_amqp10 import ToAmqp10
+from ...streams.stream import Stream
+from ..message import Message
+from ..ports import Target
+
+FILTER_VALUE_BYTES_MAX: Final = 0x7FFF
+"""The longest string of the Stream protocol. Longer values are compared by their start, which can only match more."""
+
+
+class StreamTarget(Target):
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._converter = ToAmqp10()
+
+    def put(self, message: Message) -> bool:
+        entry = self._converter.convert(message.address, message.properties, message.body)
+        self._stream.publish(entry, self._converter.filter_value[:FILTER_VALUE_BYTES_MAX])
+        return True
