@@ -203,6 +203,8 @@ class Cursors:
         self.by_name = {name: Cursor(self, name, row) for (name,), row in self._rows.load().items()}
         self._holders = {cursor: None for cursor in self.by_name.values() if cursor.row.holds}
         self._changed: dict[str, None] = {}
+        self.told_zero: dict[Member, None] = {}
+        """Members that have asked after a group at offset 0, and have not subscribed since."""
 
     def find(self, name: str) -> Cursor:
         if name not in self.by_name:

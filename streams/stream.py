@@ -6,10 +6,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Final
 
-from librt.strings import BytesWriter
-
 from ..protocol.amqp091 import tables
-from ..protocol.stream.chunk import CHUNK_KIND, ChunkBuilder, Sequence
+from ..protocol.stream.chunk import CHUNK_KIND, ChunkBuilder
 from ..segments.errors import LogDamageError
 from ..segments.log import Log
 from ..segments.record import Record
@@ -62,19 +60,6 @@ class Stream(Destination):
 
     def publish(self, message: bytes, filter_value: bytes = b"") -> None:
         self.gather(len(message) + 4).add_message(message, filter_value)
-
-    def publish_items(
-        self,
-        data: bytes,
-        start: int,
-        end: int,
-        has_values: bool,
-        name: str,
-        sequence: Sequence | None,
-        ids: BytesWriter,
-    ) -> None:
-        """Add the items of a Publish frame, dropping those that the publisher `name` has sent before."""
-        self.gather(end - start, name).add_published(data, start, end, has_values, sequence, ids)
 
     def gather(self, size: int, publisher: str = "") -> ChunkBuilder:
         """The builder of this round's chunks, for about `size` more bytes. The publisher's sequence is saved too."""

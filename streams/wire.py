@@ -77,9 +77,15 @@ class Wire:
         self._tls_out: ssl.MemoryBIO | None = None
         self.tls: ssl.SSLObject | None = None
         if tls is not None:
+            tls.sni_callback = _note_server_name
             self._tls_in, self._tls_out = ssl.MemoryBIO(), ssl.MemoryBIO()
             self.tls = tls.wrap_bio(self._tls_in, self._tls_out, server_side=True)
         self._watch()
+
+    @property
+    def server_name(self) -> str | None:
+        """The host name that the client asked for in the TLS handshake."""
+        return getattr(self.tls, "server_name", None)
 
     def send(self, data: bytes | memoryview) -> None:
         """Queue bytes. All that is queued in one turn leaves in one system call, as the turn ends."""
@@ -260,3 +266,7 @@ class Wire:
             self._unsent.append(data)
             self.queued_bytes += len(data)
         return bool(data)
+
+
+def _note_server_name(tls: Any, name: str | None, context: object) -> None:
+    tls.server_name = name

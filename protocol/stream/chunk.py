@@ -154,6 +154,15 @@ def check_publish(data: bytes, position: i64, end: i64, count: i64, has_values: 
         raise PeerError("a Publish frame does not hold the messages that it declares", Code.UNKNOWN_FRAME)
 
 
+def publishing_ids(data: bytes, position: i64, end: i64, has_values: bool) -> list[int]:
+    """Of a Publish frame that passed `check_publish`."""
+    ids: list[int] = []
+    while position < end:
+        ids.append(int(read_u64_be(data, position)))
+        position = entry_end(data, _after_value(data, position + 8) if has_values else position + 8, end)
+    return ids
+
+
 def entry_count(data: bytes, start: i64) -> i64:
     """Of the payload at `start`, as are the next three."""
     return i64(read_u16_be(data, start))

@@ -1,0 +1,135 @@
+"""Stored offsets as a Stream client sees them, and the group memberships that using them brings."""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING, Final
+
+import trio
+
+from ...protocol.stream import commands as c
+from ...protocol.stream.commands import Code
+from ..cursor import GROUP, Cursor
+from ..destination import Destination
+from ..errors import BrokerError
+from ..stream import Stream, find_stream
+
+if TYPE_CHECKING:
+    from .connection import StreamConnection
+    from .subscription import Subscription
+
+_logger = logging.getLogger(__name__)
+
+_OFFSETS: Final = 2**64
+"""Clients store the last offset they processed, modulo this: a group at offset 0 has stored `_OFFSETS - 1`."""
+_PROMISE_SECONDS: Final = 5.0
+
+
+class Membership:
+    """A connection that has stored or queried a group's offset."""
+
+    is_subscriber: Final = False
+
+    def __init__(self, connection: StreamConnection, cursor: Cursor) -> None:
+        self.connection = connection
+        self.cursor = cursor
+        self.told_zero_at = 0.0
+        cursor.join(self)
+
+    def store(self, offset: int) -> None:
+        # No stream reaches 2**63, and stored numbers stay below it.
+        self.cursor.store(min((offset + 1) % _OFFSETS, _OFFSETS // 2 - 1))
+
+    def describe(self) -> str:
+        return f"connection {self.connection.name}"
+
+    def evict(self, reason: str) -> None:
+        self.connection.close(reason)
+
+    def cursor_resumed(self) -> None:
+        """No messages go to it."""
+
+
+class Memberships:
+    def __init__(self, connection: StreamConnection) -> None:
+        self._connection = connection
+        self._by_cursor: dict[Cursor, Membership] = {}
+        self.by_encoded_names: dict[bytes, Membership] = {}
+
+    def streams(self) -> list[Stream]:
+        return [cursor.stream for cursor in self._by_cursor]
+
+    def store(self, command: c.StoreOffset, encoded_names: bytes) -> None:
+        connection = self._connection
+        assert connection.vhost is not None
+        try:
+            connection.require("read", command.stream)
+            stream = find_stream(connection.vhost, command.stream)
+            cursor = stream.cursors.open(command.reference)
+        except BrokerError as error:  # The command has no reply to carry this.
+            _logger.warning("Dropped an offset that %s stored: %s", connection.name, error)
+            return
+        if not cursor.row.named and stream.feeds:
+            cursor.set_named(False)  # Somebody is reading, and no subscription has ever borne the group's name.
+        if cursor.row.fenced:
+            _logger.warning(
+                "Ignoring the offsets that %s stores for group %r until it is queried: the group was reset.",
+                connection.name,
+                cursor.name,
+            )
+        membership = self.by_encoded_names[encoded_names] = self._join(cursor)
+        membership.store(command.offset)
+
+    def query(self, request: c.QueryOffset, stream: Stream) -> c.QueryOffsetResponse:
+        self._connection.use(stream)
+        cursor = stream.cursors.by_name.get(request.reference)
+        position = None if cursor is None else cursor.ask()
+        if cursor is not None and cursor.kind == GROUP:
+            membership = self._join(cursor)
+            if position == 0:
+                membership.told_zero_at = trio.current_time()
+                stream.cursors.told_zero[membership] = None
+        if position is None:
+            return c.QueryOffsetResponse(request.correlation_id, Code.NO_OFFSET)
+        code = Code.OK if position else Code.NO_OFFSET
+        return c.QueryOffsetResponse(request.correlation_id, code, (position - 1) % _OFFSETS)
+
+    def must_start_at_zero(self, subscription: Subscription, spec: c.OffsetSpec) -> bool:
+        """A client that was told "no offset" starts where it likes, often at the end, so a reset to 0 is enforced."""
+        if spec.type == c.OffsetType.OFFSET:
+            return False  # It would drop earlier messages itself.
+        if subscription.cursor is not None:
+            return subscription.cursor.row.position == 0
+        told_zero = subscription.stream.cursors.told_zero
+        for member in told_zero:
+            if isinstance(member, Membership) and member.cursor.row.position == 0 and self._is_same_client(member):
+                del told_zero[member]
+                return True
+        return False
+
+    def leave(self, stream: Destination) -> None:
+        for cursor in [each for each in self._by_cursor if each.stream is stream]:
+            membership = self._by_cursor.pop(cursor)
+            cursor.stream.cursors.told_zero.pop(membership, None)
+            cursor.leave(membership)
+        self.by_encoded_names = {
+            names: each for names, each in self.by_encoded_names.items() if each.cursor.stream is not stream
+        }
+
+    def _join(self, cursor: Cursor) -> Membership:
+        if cursor not in self._by_cursor:
+            self._by_cursor[cursor] = Membership(self._connection, cursor)
+            self._connection.use(cursor.stream)
+        return self._by_cursor[cursor]
+
+    def _is_same_client(self, member: Membership) -> bool:
+        """Some clients, such as rstream, query on one connection and at once subscribe on another, with no name."""
+        ours, theirs = self._connection, member.connection
+        if ours is theirs:
+            return True
+        return trio.current_time() - member.told_zero_at < _PROMISE_SECONDS and _client(ours) == _client(theirs)
+
+
+def _client(connection: StreamConnection) -> tuple[object, ...]:
+    user = connection.user.name if connection.user else None
+    return user, connection.wire.peer_address[0], connection.client_properties.get("product")
