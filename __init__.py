@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .streams.client import *  # noqa: F403
+    from .tools.node import Node as Node
+    from .tools.node import open_broker as open_broker
+    from .tools.process import BrokerProcess as BrokerProcess
 
 __version__ = "0.1.0"
 
@@ -12,6 +15,7 @@ __version__ = "0.1.0"
 _EXPORTS: dict[str, str] = {
     "Batch": ".streams.client",
     "Bounds": ".streams.client",
+    "BrokerProcess": ".tools.process",
     "Client": ".streams.client",
     "ClientError": ".streams.client",
     "ConnectionLostError": ".streams.client",
@@ -19,6 +23,7 @@ _EXPORTS: dict[str, str] = {
     "DamagedError": ".streams.client",
     "Message": ".streams.client",
     "MessageTooLargeError": ".streams.client",
+    "Node": ".tools.node",
     "OffsetGapError": ".streams.client",
     "PositionError": ".streams.client",
     "Producer": ".streams.client",
@@ -29,6 +34,7 @@ _EXPORTS: dict[str, str] = {
     "Uri": ".streams.client",
     "UriError": ".streams.client",
     "connect": ".streams.client",
+    "open_broker": ".tools.node",
     "parse_uri": ".streams.client",
 }
 

@@ -35,7 +35,7 @@ async def pass_through(server, stream, count):
     def customer(context):
         return context.body[:2]
 
-    client = rbs.streams_client(f"rabbitmq-stream://guest:guest@{server.host}:{server.stream_port}/")
+    client = rbs.streams_client(server.stream_uri)
     await client.create_stream(stream)
     async with client.publisher(stream, filter_extract=customer, cls=rbs.PublisherBatchFast) as publisher:
         for n in range(count):

@@ -5,16 +5,14 @@ import os
 import shutil
 import socket
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import pytest
 
-TESTS = Path(__file__).resolve().parents[1]
+from tailrace.tools.process import COMMAND as TAILRACE
 
-# -P keeps the checkout off the path, so that this runs whichever build of Tailrace the tests themselves import.
-TAILRACE = [sys.executable, "-P", "-m", "tailrace"]
+TESTS = Path(__file__).resolve().parents[1]
 
 
 def require(program, install):

@@ -17,6 +17,7 @@ COMMANDS = [
     "completion",
     "publish",
     "replay",
+    "serve",
 ]
 
 INTERRUPTED_STATUS = 130

@@ -7,11 +7,10 @@ from typing import Any
 
 import click
 
+from ..logs import one_line
+
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-
-# Names come from clients, and must not be able to steer a terminal or to forge a row.
-_ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0))}
 
 
 def confirm(action: str, yes: bool) -> None:
@@ -74,4 +73,4 @@ def _cell(value: object) -> str:
         return "yes" if value else "no"
     if isinstance(value, list | tuple):
         return ", ".join(map(_cell, value))
-    return (json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else str(value)).translate(_ESCAPES)
+    return one_line(json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else str(value))

@@ -1,0 +1,1 @@
+"""Logins and rights from an LDAP directory."""

@@ -1,0 +1,40 @@
+"""The keys that become the engine's `Settings`."""
+
+from typing import Final
+
+from ...streams.settings import Settings
+from .source import Fields, Source
+from .values import boolean, integer, number, one_of, port, size, unless
+
+KEYS: Final[Fields] = {
+    "cluster_name": ("cluster_name", str),
+    "default_user": ("default_user", str),
+    "default_pass": ("default_pass", str),
+    "default_vhost": ("default_vhost", str),
+    "anonymous_login_user": ("anonymous_login_user", str),
+    "anonymous_login_pass": ("anonymous_login_pass", str),
+    "ssl_cert_login_from": (
+        "ssl_cert_login_from",
+        one_of("distinguished_name", "common_name", "subject_alternative_name"),
+    ),
+    "ssl_cert_login_san_type": ("ssl_cert_login_san_type", one_of("dns", "ip", "email", "uri")),
+    "ssl_cert_login_san_index": ("ssl_cert_login_san_index", integer()),
+    "max_message_size": ("message_bytes_max", integer(1, 512 * 2**20)),
+    "disk_free_limit.absolute": ("disk_free_bytes_min", size),
+    "stream.frame_max": ("stream_frame_bytes_max", integer(8192, 512 * 2**20)),
+    "stream.heartbeat": ("stream_heartbeat_seconds", integer(1, 65535)),
+    "stream.advertised_host": ("advertised_host", str),
+    "stream.advertised_port": ("advertised_port", port),
+    "stream.advertised_tls_host": ("advertised_tls_host", str),
+    "stream.advertised_tls_port": ("advertised_tls_port", port),
+    "stream.compress_after": ("compress_after_seconds", unless("never", number)),
+}
+
+
+def read_settings(source: Source) -> Settings:
+    fields = source.fields(KEYS)
+    if mechanisms := source.group("auth_mechanisms", one_of("PLAIN", "AMQPLAIN", "ANONYMOUS", "EXTERNAL")):
+        fields["auth_mechanisms"] = tuple(mechanisms.values())
+    limited = {} if source.is_none("loopback_users") else dict.fromkeys(Settings.loopback_users, True)
+    limited |= source.group("loopback_users", boolean)
+    return Settings(**fields, loopback_users=tuple(user for user, is_limited in limited.items() if is_limited))
