@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# Add ,ldap where OpenLDAP's headers are installed.
+EXTRAS ?= dev
 VENV = .venv
 # A second environment, which holds the compiled wheel.
 WHEEL_VENV = .venv-wheel
@@ -41,11 +43,11 @@ $(VENV)/installed: pyproject.toml setup.py | $(VENV)/bin/python
 	touch $@
 
 $(VENV)/installed-dev: pyproject.toml setup.py | $(VENV)/bin/python
-	$(VENV)/bin/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --editable '.[$(EXTRAS)]'
 	touch $@ $(VENV)/installed
 
 $(WHEEL_VENV)/installed: pyproject.toml $(SOURCES) | $(WHEEL_VENV)/bin/python
-	$(WHEEL_VENV)/bin/pip install --quiet --disable-pip-version-check '.[dev]'
+	$(WHEEL_VENV)/bin/pip install --quiet --disable-pip-version-check '.[$(EXTRAS)]'
 	touch $@
 
 # Without npm, the tests that need these packages are skipped.

@@ -10,6 +10,7 @@ import tomllib
 from pathlib import Path
 
 from setuptools import Extension, find_packages, setup
+from setuptools.command.build_py import build_py
 from setuptools.errors import CCompilerError, PlatformError
 
 ROOT = Path(__file__).resolve().parent
@@ -53,6 +54,15 @@ def compiled_modules(scratch: Path) -> list[Extension]:
         )
 
 
+class BuildWithoutThisScript(build_py):
+    """The root is a package, so its modules would include this file."""
+
+    def find_package_modules(self, package: str, package_dir: str) -> list[tuple[str, str, str]]:
+        return [
+            found for found in super().find_package_modules(package, package_dir) if found[:2] != ("tailrace", "setup")
+        ]
+
+
 def data_files(layer: str) -> list[str]:
     paths = (path for path in Path(layer).rglob("*") if path.is_file() and path.suffix not in (".py", ".pyc"))
     return [str(path.relative_to(layer)) for path in paths]
@@ -66,6 +76,7 @@ with tempfile.TemporaryDirectory() as folder:
         package_dir={"tailrace": "."},
         packages=["tailrace", *(f"tailrace.{name}" for name in packages)],
         package_data={"tailrace": ["py.typed"], **{f"tailrace.{layer}": data_files(layer) for layer in LAYERS}},
+        cmdclass={"build_py": BuildWithoutThisScript},
         include_package_data=False,
         # mypyc needs the types of what the compiled modules import.
         setup_requires=tomllib.loads(Path("pyproject.toml").read_text("utf-8"))["project"]["dependencies"],
