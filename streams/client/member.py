@@ -40,7 +40,8 @@ class Member(Subscription):
         self._busy = False  # The reader has a batch in hand.
         self._flushing = False
         # The last offsets that the reader has taken, that it has marked, and that the broker has stored.
-        self._taken = self._marked = self._stored = -1
+        self._taken = self._marked = -1
+        self._stored: int | None = -1  # None while a store is under way.
         # What the broker may hold if nobody else has moved the group: a store may have been cut off.
         self._own_offsets: set[int | None] = set()
 
@@ -75,8 +76,8 @@ class Member(Subscription):
         if self.start_offset is None:
             return
         began = self.start_offset - 1
+        self._place(self.start_offset)
         self.end_offset = self.start_offset
-        self._drop_queue()
         self._taken = self._marked = began
         if self.active and not self._stopped.is_set():
             await self.flush()
@@ -119,7 +120,7 @@ class Member(Subscription):
                 return
 
     async def _store(self, connection: Connection) -> None:
-        offset = self._marked
+        offset, self._stored = self._marked, None
         self._own_offsets.add(offset)
         self._own_offsets = {await offsets.store_offset(connection, self.stream, self._group, offset)}
         self._stored = offset

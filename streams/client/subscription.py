@@ -151,7 +151,9 @@ class Subscription(Attachment):
         # RabbitMQ skips chunks without a word, so a reader that it filtered for would never learn of the end.
         if selection.filter_values and (connection.is_tailrace or endless):
             properties |= {f"filter.{index}": value for index, value in enumerate(selection.filter_values)}
-            properties |= {"match-unfiltered": str(selection.match_unfiltered).lower(), c.PROGRESS_PROPERTY: "true"}
+            properties["match-unfiltered"] = str(selection.match_unfiltered).lower()
+        if connection.is_tailrace:
+            properties[c.PROGRESS_PROPERTY] = "true"
         self._credit = _CREDIT_MIN
         connection.deliveries[_SUBSCRIPTION_ID] = lambda frame: self._deliver(connection, frame)
         request = c.Subscribe(0, _SUBSCRIPTION_ID, self.stream, spec, self._credit, properties)
