@@ -1,0 +1,68 @@
+"""Compression of cold segments, on this machine's own logs, or on the file that BENCH_LOG_FILE names."""
+
+import functools
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+import zstandard
+
+from support.programs import eventually
+
+from .harness import row, seconds
+
+RAW_BYTES = 200_000_000
+# Longer than a compressed block, so that repeating the sample to fill the stream does not flatter the ratio.
+SAMPLE_BYTES_MIN = 500_000
+
+
+def log_lines():
+    chosen = os.environ.get("BENCH_LOG_FILE")
+    paths = [Path(chosen)] if chosen else sorted(Path("/var/log").rglob("*.log"))
+    lines = [line for path in paths if os.access(path, os.R_OK) for line in path.read_bytes().splitlines()]
+    if sum(map(len, lines)) < SAMPLE_BYTES_MIN:
+        pytest.skip("There is under 500 kB of logs in /var/log: set BENCH_LOG_FILE to a log file.")
+    return lines
+
+
+@functools.cache
+def cold(bench):
+    lines = log_lines()
+    sample = b"\n".join(lines) + b"\n"
+    copies = max(1, bench.scaled(RAW_BYTES) // len(sample))
+    with bench.fresh(config="stream.compress_after = 1") as broker:
+        subprocess.run(
+            [*bench.tailrace, "publish", "logs-0", "--uri", broker.stream_uri], input=sample * copies, check=True
+        )
+
+        def stored_bytes():
+            logs = broker.data_dir.glob("stores/*/logs/**/*")
+            return sum(path.stat().st_size for path in logs if path.is_file())
+
+        def is_settled():
+            before = stored_bytes()
+            time.sleep(4)
+            return stored_bytes() == before < len(sample) * copies
+
+        eventually(is_settled, seconds=120)
+        messages = int(len(lines) * copies / bench.scale)  # `load` scales it again.
+        rate = max(bench.load(broker, "logs", f"stream-replay n={messages}") for _ in range(3))
+        stored = stored_bytes()
+    packed = zstandard.compress(sample)
+    unpack_seconds = min(seconds(zstandard.decompress, packed) for _ in range(20))
+    return {
+        "size": (stored / 1e6, len(sample) * copies / 1e6),
+        "replay": (rate / len(lines) * len(sample) / 1e6, len(sample) / unpack_seconds / 1e6),
+    }
+
+
+@row("cold-size", 3, "MB", against="the raw lines", once=True)
+def size(bench):
+    return cold(bench)["size"]
+
+
+@row("cold-replay", 0.5, "MB/s", against="zstandard alone", once=True)
+def replay(bench):
+    return cold(bench)["replay"]
