@@ -102,15 +102,19 @@ def write_snapshot(disk: Disk, data: bytes) -> None:
 
 
 def read_snapshot(disk: Disk, path: str) -> Snapshot | None:
-    """One copy, or None if it is missing or damaged.
-
-    Raises:
-        FormatError: The copy is whole, and of another format version.
-    """
+    """One copy, or None if it is missing or damaged."""
     try:
-        data = disk.read(path, 0, disk.size(path))
+        return decode_snapshot(disk.read(path, 0, disk.size(path)), disk.location)
     except FileNotFoundError:
         return None
+
+
+def decode_snapshot(data: bytes, location: str) -> Snapshot | None:
+    """None if it is damaged.
+
+    Raises:
+        FormatError: It is whole, and of another format version.
+    """
     if len(data) < _HEADER.size:
         return None
     magic, version, crc = _HEADER.unpack_from(data)
@@ -119,7 +123,7 @@ def read_snapshot(disk: Disk, path: str) -> Snapshot | None:
         return None
     if version != FORMAT_VERSION:
         raise FormatError(
-            f"{disk.location} has data format {version}, and this Tailrace reads format {FORMAT_VERSION}. "
+            f"{location} has data format {version}, and this Tailrace reads format {FORMAT_VERSION}. "
             "No file was changed. Open it with the release that wrote it, or a later one."
         )
     return msgspec.msgpack.decode(body, type=Snapshot)

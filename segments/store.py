@@ -11,6 +11,7 @@ from .errors import LogDamageError
 from .flush import write_flushes
 from .journal import Journal
 from .log import Log
+from .pins import Pins
 from .record import build_record
 from .round import DIRECT_BYTES_MIN, Round
 from .state import State
@@ -34,6 +35,7 @@ class Store:
         self.pending = Round()
         self.damage: dict[str, LogDamageError] = {}
         """What recovery and readers have found, by file."""
+        self.pins = Pins()
         self.snapshot_bytes = 0
         self.direct_bytes_min = DIRECT_BYTES_MIN
         self.journal_bytes = _JOURNAL_BYTES
@@ -118,7 +120,7 @@ class Store:
         garbage, self.state.garbage = self.state.garbage, []
         for path in garbage:
             self.damage.pop(path, None)
-        return garbage
+        return self.pins.withhold(garbage)
 
     def remove_files(self, paths: list[str]) -> None:
         for path in paths:
