@@ -5,12 +5,17 @@ from typing import Final, TypeVar
 
 from ..segments.round import Round
 from .commit import ROUND_BYTES_MAX, Committer
+from .memory import Memory
+from .settings import Settings
 from .watchers import Watchers
 
 _logger = logging.getLogger(__name__)
 
 DISK: Final = "disk"
 MEMORY: Final = "memory"
+
+_GIVE_BACK_EVERY: Final = 5
+"""Measurements; a full garbage collection holds up consumers too."""
 
 K = TypeVar("K")
 
@@ -75,3 +80,39 @@ class DiskGauge:
         self._bytes_until_measure -= sealed.size + 4096
         if self._bytes_until_measure < 0 and sealed.records:
             self.measure()
+
+
+class MemoryGauge:
+    """Raises the memory alarm while the process is above its watermark, even after giving back what it has freed."""
+
+    def __init__(self, memory: Memory, alarms: Alarms, settings: Settings) -> None:
+        self._memory = memory
+        self._alarms = alarms
+        self._times_above = 0
+        self.total_bytes = settings.memory_bytes_total or memory.total()
+        self.used_bytes_max = settings.memory_bytes_max
+        """None leaves it to `share_max`."""
+        self.share_max = settings.memory_share_max
+        self.measure()
+
+    @property
+    def used_bytes(self) -> int:
+        return self._memory.used()
+
+    @property
+    def limit_bytes(self) -> int:
+        if self.used_bytes_max is None:
+            return int(self.total_bytes * self.share_max)
+        return min(self.used_bytes_max, self.total_bytes)
+
+    def measure(self) -> None:
+        limit = self.limit_bytes
+        if self.used_bytes > limit and not self._times_above % _GIVE_BACK_EVERY:
+            self._memory.give_back()
+        used = self.used_bytes
+        self._times_above = self._times_above + 1 if used > limit else 0
+        reason = (
+            f"The broker uses {used // 10**6} MB, and its watermark is {limit // 10**6} MB. "
+            "Close connections, delete queues that are not needed, or raise vm_memory_high_watermark."
+        )
+        self._alarms.set(MEMORY, reason if used > limit else None)

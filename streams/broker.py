@@ -10,7 +10,7 @@ import trio
 from ..segments.disk import Disk
 from ..segments.recovery import open_store
 from .access import Access, User
-from .alarms import Alarms, DiskGauge
+from .alarms import Alarms, DiskGauge, MemoryGauge
 from .commit import Committer
 from .connection import Connection
 from .equivalence import require_name
@@ -19,6 +19,7 @@ from .machine import Machine
 from .network import Network
 from .parameters import GLOBAL, Parameters
 from .settings import Settings
+from .standstill import Standstill
 from .stream import load_streams
 from .table import Table
 from .turns import Turns
@@ -41,7 +42,11 @@ class Broker:
         self.network = Network(commits.turns)
         self.connections: dict[Connection, None] = {}
         self.alarms = Alarms()
-        self.disk = DiskGauge(commits, self.alarms, settings.disk_free_bytes_min)
+        self.memory = MemoryGauge(commits.machine.memory, self.alarms, settings)
+        memories = settings.disk_free_memories_min
+        free_bytes_min = settings.disk_free_bytes_min if memories is None else int(memories * self.memory.total_bytes)
+        self.disk = DiskGauge(commits, self.alarms, free_bytes_min)
+        self.standstill = Standstill(commits)
         self.access = Access(commits, settings)
         self.parameters = Parameters(commits, None)
         self.vhosts: dict[str, VirtualHost] = {}
@@ -53,7 +58,7 @@ class Broker:
         self._vhost_rows = Table(commits, "vhosts", VhostFacts)
 
         for (name,), facts in self._vhost_rows.load().items():
-            load_streams(self.vhosts.setdefault(name, VirtualHost(commits, self.alarms, name, facts)))
+            load_streams(self.vhosts.setdefault(name, VirtualHost(commits, self.alarms, self.standstill, name, facts)))
         identity = Table(commits, "identity", str)
         self._own_name = identity.load().get(_NAME, "")
         if not self._own_name:
@@ -81,7 +86,7 @@ class Broker:
         facts = facts or (vhost.facts if vhost else VhostFacts())
         self._vhost_rows.put((name,), facts)
         if vhost is None:
-            vhost = self.vhosts[name] = VirtualHost(self.commits, self.alarms, name, facts)
+            vhost = self.vhosts[name] = VirtualHost(self.commits, self.alarms, self.standstill, name, facts)
             self.vhost_watchers.notify(vhost, True)
         vhost.facts = facts
         return vhost

@@ -7,12 +7,15 @@ from typing import TypeVar
 
 import trio
 
+from .memory import Memory
+
 T = TypeVar("T")
 
 
 class Machine:
     def __init__(self) -> None:
         self.random: Random = SystemRandom()
+        self.memory = Memory()
         self.inline_seconds_max = 0.0005
         """While small commits take less than this, handing them to a thread would cost more than it frees."""
         self._threads = trio.CapacityLimiter(16)

@@ -21,6 +21,13 @@ class Settings:
 
     message_bytes_max: int = 16 * 2**20
     disk_free_bytes_min: int = 50_000_000
+    disk_free_memories_min: float | None = None
+    """In place of the above: a multiple of the total memory."""
+    memory_bytes_max: int | None = None
+    memory_share_max: float = 0.6
+    """Of the total memory, unless the above is set."""
+    memory_bytes_total: int | None = None
+    """None for what the machine or its container has."""
 
     stream_frame_bytes_max: int = 2**20
     stream_heartbeat_seconds: int = 60

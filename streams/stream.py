@@ -168,6 +168,8 @@ class Stream(Destination):
 
     def retain_from(self, offset: int) -> None:
         """Drop what lies before `offset` or past the size limit, as far as no cursor holds it."""
+        if self.vhost.standstill.reason:
+            return
         for_size = self.first_offset if self.bytes_max is None else start_for_size(self.log, self.bytes_max)
         offset, reason = max(offset, for_size), None
         for holder in self.cursors.holders():

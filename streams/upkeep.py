@@ -29,6 +29,7 @@ async def keep_up(broker: Broker) -> None:
         while True:
             await trio.sleep(_RETENTION_SECONDS)
             broker.disk.measure()
+            broker.memory.measure()
             for number, stream in enumerate(_streams(broker)):
                 if not number % _STREAMS_PER_TURN:
                     await trio.lowlevel.checkpoint()

@@ -14,6 +14,7 @@ from .errors import AccessRefusedError, AlreadyExistsError, NotFoundError, Preco
 from .parameters import Parameters
 from .policies import Policies
 from .routing import Router
+from .standstill import Standstill
 from .watchers import Watchers
 
 if TYPE_CHECKING:
@@ -27,9 +28,12 @@ class VhostFacts(msgspec.Struct, frozen=True):
 
 
 class VirtualHost:
-    def __init__(self, commits: Committer, alarms: Alarms, name: str, facts: VhostFacts) -> None:
+    def __init__(
+        self, commits: Committer, alarms: Alarms, standstill: Standstill, name: str, facts: VhostFacts
+    ) -> None:
         self.commits = commits
         self.alarms = alarms
+        self.standstill = standstill
         self.name = name
         self.facts = facts
         self.policies = Policies(commits, name)

@@ -4,7 +4,7 @@ from typing import Final
 
 from ...streams.settings import Settings
 from .source import Fields, Source
-from .values import boolean, integer, number, one_of, port, size, unless
+from .values import boolean, integer, number, one_of, port, share, size, unless
 
 KEYS: Final[Fields] = {
     "cluster_name": ("cluster_name", str),
@@ -21,6 +21,10 @@ KEYS: Final[Fields] = {
     "ssl_cert_login_san_index": ("ssl_cert_login_san_index", integer()),
     "max_message_size": ("message_bytes_max", integer(1, 512 * 2**20)),
     "disk_free_limit.absolute": ("disk_free_bytes_min", size),
+    "disk_free_limit.relative": ("disk_free_memories_min", number),
+    "vm_memory_high_watermark.absolute": ("memory_bytes_max", size),
+    "vm_memory_high_watermark.relative": ("memory_share_max", share),
+    "total_memory_available_override_value": ("memory_bytes_total", size),
     "stream.frame_max": ("stream_frame_bytes_max", integer(8192, 512 * 2**20)),
     "stream.heartbeat": ("stream_heartbeat_seconds", integer(1, 65535)),
     "stream.advertised_host": ("advertised_host", str),
@@ -33,6 +37,8 @@ KEYS: Final[Fields] = {
 
 def read_settings(source: Source) -> Settings:
     fields = source.fields(KEYS)
+    if "disk_free_bytes_min" in fields:  # As in RabbitMQ, the absolute limit wins.
+        fields.pop("disk_free_memories_min", None)
     if mechanisms := source.group("auth_mechanisms", one_of("PLAIN", "AMQPLAIN", "ANONYMOUS", "EXTERNAL")):
         fields["auth_mechanisms"] = tuple(mechanisms.values())
     limited = {} if source.is_none("loopback_users") else dict.fromkeys(Settings.loopback_users, True)

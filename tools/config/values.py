@@ -38,6 +38,12 @@ def number(text: str) -> float:
     return float(text)
 
 
+def share(text: str) -> float:
+    if (value := number(text)) > 1:
+        raise ValueError(f"expected a number from 0 to 1, not {text!r}")
+    return value
+
+
 def milliseconds(text: str) -> float:
     """Returns seconds."""
     return integer(1)(text) / 1000
