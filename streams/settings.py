@@ -18,6 +18,7 @@ class Settings:
     ssl_cert_login_from: str = "distinguished_name"
     ssl_cert_login_san_type: str = "dns"
     ssl_cert_login_san_index: int = 0
+    http_allowed_hosts: tuple[str, ...] = ()
 
     message_bytes_max: int = 16 * 2**20
     disk_free_bytes_min: int = 50_000_000

@@ -19,6 +19,7 @@ from ..streams.network import Front, Listener, bind
 from .addresses import Addresses, join_address
 from .config.listeners import DEFAULT_PORTS, Endpoint, Overrides
 from .config.load import Config, load_config
+from .http import HttpApi
 from .tls import Certificates
 
 logger = logging.getLogger(__name__)
@@ -91,6 +92,7 @@ class _Services:
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
         self._fronts: dict[str, Front] = {"stream": partial(StreamConnection, broker)}
+        self._http = HttpApi(broker)
 
     def listen(self, protocol: str, sock: socket.socket, certificates: Certificates | None) -> None:
         network, context = self._broker.network, certificates.context if certificates else None
@@ -99,6 +101,8 @@ class _Services:
         else:
             listener = Listener(protocol, sock, context)
             network.listeners.append(listener)
+            if protocol == "http":
+                self._http.listen(listener)
         if protocol == "http" and (context is None or self._broker.http_url is None):
             self._broker.http_url = f"{'https' if context else 'http'}://{join_address(listener.host, listener.port)}"
         if certificates:

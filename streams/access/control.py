@@ -1,6 +1,7 @@
 """The one login and the one permission check that every protocol, the HTTP API and links go through."""
 
 import logging
+from collections.abc import Mapping
 from functools import partial
 from typing import Final
 
@@ -111,6 +112,12 @@ class Access:
         if not user.may_use_topic(vhost, right, exchange, key):
             subject = describe("exchange", exchange, vhost)
             raise AccessRefusedError(f"{right} access to topic '{key}' in {subject} refused for user '{user.name}'")
+
+    def check_exchange_declaration(self, user: User, vhost: str, name: str, arguments: Mapping[str, object]) -> None:
+        self.check(user, vhost, "configure", "exchange", name)
+        if isinstance(alternate := arguments.get("alternate-exchange"), str):
+            self.check(user, vhost, "read", "exchange", name)
+            self.check(user, vhost, "write", "exchange", alternate)
 
     def check_connection_limit(self, user: User, connections: int) -> None:
         """Refuse one more for a user who already has this many."""

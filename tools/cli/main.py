@@ -15,9 +15,11 @@ from ... import __version__
 # Command NAME is the click command NAME in the module NAME beside this one, imported only when it is used.
 COMMANDS = [
     "completion",
+    "groups",
     "publish",
     "replay",
     "serve",
+    "streams",
 ]
 
 INTERRUPTED_STATUS = 130

@@ -1,5 +1,7 @@
 """Options that several commands take."""
 
+from datetime import UTC, datetime
+
 import click
 
 from ...protocol.limits import NAME_BYTES_MAX
@@ -41,3 +43,11 @@ def check_filter_value(value: str) -> str:
     if not 0 < len(value.encode()) <= NAME_BYTES_MAX:
         raise ValueError(f"a filter value must have 1 to {NAME_BYTES_MAX} bytes")
     return value
+
+
+def position_text(text: str) -> str:
+    """A position for the broker to resolve. A date or time goes with this machine's zone, an age as it is."""
+    position = POSITION(text)
+    if position is None or position.kind != "time" or text.strip()[-1] in "smhdD":
+        return text
+    return datetime.fromtimestamp(position.value / 1000, UTC).isoformat(timespec="milliseconds")

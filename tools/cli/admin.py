@@ -1,0 +1,135 @@
+"""The HTTP client that the administration commands share."""
+
+import ipaddress
+from dataclasses import replace
+from typing import Any, Final
+from urllib.parse import quote, urlsplit
+
+import httpx
+import trio
+
+from ...streams.client.connection import open_connection
+from ...streams.client.uri import Uri, parse_uri
+
+# Scheme: that of the Stream URI with the same syntax, and the default port.
+_HTTP_SCHEMES: Final = {"http": ("rabbitmq-stream", 15672), "https": ("rabbitmq-stream+tls", 15671)}
+_TIMEOUT: Final = httpx.Timeout(120.0, connect=10.0)
+
+
+class AdminError(Exception):
+    """A call failed. `status` is the HTTP status, or 0 if there was no reply."""
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Admin:
+    """A broker's HTTP API, found from the value of --uri. Use it as a context manager.
+
+    A path is given as its parts, which are quoted here: `admin.get("queues", admin.vhost, name)`.
+    """
+
+    def __init__(self, text: str) -> None:
+        scheme, _, rest = text.strip().partition("://")
+        cluster_name = None
+        if scheme in _HTTP_SCHEMES and rest:
+            stand_in, port = _HTTP_SCHEMES[scheme]
+            given = parse_uri(f"{stand_in}://{rest}")
+            given = api = replace(given, port=urlsplit(f"//{rest}").port or port)
+        else:
+            given = parse_uri(text)
+            properties = trio.run(_peer_properties, given)
+            api, cluster_name = _api_address(given, properties), properties.get("cluster_name")
+        self.vhost = given.vhost
+        self.address = given.address
+        """How to name the broker to the user."""
+        self.url = f"{'https' if api.tls else 'http'}://{api.address}"
+        self.http = httpx.Client(
+            base_url=f"{self.url}/api/",
+            auth=(api.user.encode(errors="surrogateescape"), api.password.encode(errors="surrogateescape")),
+            verify=api.ssl_context() if api.tls else False,
+            timeout=_TIMEOUT,
+            trust_env=False,  # A proxy from the environment would be handed the password.
+        )
+        self._user = api.user
+        # Behind a forwarded port, the address that a broker gives may lead to another broker.
+        if cluster_name is not None and self.get("cluster-name")["name"] != cluster_name:
+            raise AdminError(f"{self.url} is not the broker at {self.address}. Give its HTTP address as --uri.")
+
+    def __enter__(self) -> "Admin":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.http.close()
+
+    @property
+    def place(self) -> str:
+        """For a question before something is destroyed."""
+        return f"on {self.address}" + ("" if self.vhost == "/" else f" in virtual host {self.vhost!r}")
+
+    def get(self, *path: str, **query: Any) -> Any:
+        return self.call("GET", *path, **query)
+
+    def call(self, method: str, *path: str, body: object = None, **query: Any) -> Any:
+        """Return the JSON of the reply, or None if it has none."""
+        response = self.request(method, *path, json=body, params=query)
+        try:
+            return response.json() if response.content else None
+        except ValueError:
+            raise AdminError(f"{self.url} does not answer as a broker's HTTP API does.") from None
+
+    def request(self, method: str, *path: str, **options: Any) -> httpx.Response:
+        """`options` go to httpx. Any status but success raises `AdminError` with the broker's reason."""
+        if not all(path):
+            raise AdminError("A name is empty.")
+        # httpx would resolve the names . and .. as steps in the path.
+        url = "/".join(quote(part, safe="", errors="surrogateescape").replace(".", "%2E") for part in path)
+        try:
+            response = self.http.request(method, url, **options)
+        except UnicodeEncodeError:
+            raise AdminError("An argument is not valid UTF-8.") from None
+        except httpx.HTTPError as error:
+            raise AdminError(f"Cannot reach the HTTP API at {self.url}: {error or type(error).__name__}.") from None
+        if not response.is_success:
+            raise AdminError(self._reason(response), response.status_code)
+        return response
+
+    def _reason(self, response: httpx.Response) -> str:
+        try:
+            reason = str(response.json()["reason"])
+        except (ValueError, KeyError, TypeError):
+            return f"{self.url} answered {response.status_code} {response.reason_phrase}."
+        if response.status_code == 401:
+            return f"The broker at {self.address} refused user {self._user!r}: {reason.rstrip('.')}."
+        return f"{reason[:1].upper()}{reason[1:].rstrip('.')}."
+
+
+async def _peer_properties(uri: Uri) -> dict[str, str]:
+    async with trio.open_nursery() as nursery:
+        tls = uri.ssl_context() if uri.tls else None
+        async with await open_connection(nursery, uri, tls, "tailrace admin") as connection:
+            return connection.properties
+
+
+def _api_address(given: Uri, properties: dict[str, str]) -> Uri:
+    way_out = "Give an http:// or https:// address as --uri."
+    url = urlsplit(properties.get("tailrace_http_url", ""))
+    if not url.hostname or not url.port:
+        raise AdminError(f"The broker at {given.address} is not Tailrace, or has no HTTP listener. {way_out}")
+    host = url.hostname
+    # The name that was dialled is the one in the certificate, and the only one known to lead there.
+    if host in ("0.0.0.0", "::") or (_is_loopback(host) and _is_loopback(given.host)):
+        host = given.host
+    elif _is_loopback(host):
+        raise AdminError(f"The broker at {given.address} serves HTTP to its own machine only. {way_out}")
+    if given.tls and url.scheme != "https" and not _is_loopback(host):
+        raise AdminError(f"The broker at {given.address} has no HTTPS, so the password would go in clear. {way_out}")
+    return replace(given, host=host, port=url.port, tls=url.scheme == "https")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,113 @@
+"""Finds a request's route, guards it, runs its handler and replies."""
+
+import contextlib
+import inspect
+import logging
+from typing import TYPE_CHECKING, Final
+from urllib.parse import unquote_to_bytes
+
+import trio
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from ...protocol.errors import PeerError
+from ...protocol.limits import HTTP_BODY_BYTES_MAX, HTTP_LARGE_BODY_BYTES_MAX
+from ...streams.errors import BrokerError, NotFoundError
+from . import guards
+from .call import Call
+from .listing import Listing, pick_columns
+from .replies import HttpError, bad_request, error_reply, json_reply
+from .resources import ROUTES
+from .routes import Route
+
+if TYPE_CHECKING:
+    from .server import HttpApi
+
+_LARGE_BODIES_MAX: Final = 4
+_HEADERS: Final = {
+    "cache-control": "no-store",
+    "content-security-policy": "default-src 'none'; frame-ancestors 'none'",
+    "x-content-type-options": "nosniff",
+}
+# The default exchange has no name to put in a path.
+_EXCHANGE_PARTS: Final = ("exchange", "source", "target")
+
+logger = logging.getLogger(__name__)
+
+
+class Application:
+    """Routes on the raw path. starlette's router sees the decoded one, where the vhost `%2F` is a separator."""
+
+    def __init__(self, api: "HttpApi") -> None:
+        self._api = api
+        self._large_bodies = trio.Semaphore(_LARGE_BODIES_MAX)
+        # A fixed word wins over a placeholder in the same place.
+        patterns = [(route.path.strip("/").split("/"), route) for route in ROUTES]
+        self._patterns = sorted(patterns, key=lambda item: [word.startswith("{") for word in item[0]])
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await send({"type": "websocket.close"})
+            return
+        try:
+            response = await self._respond(Request(scope, receive))
+        except (HttpError, BrokerError, PeerError) as error:
+            response = error_reply(error)
+        except ClientDisconnect:
+            return
+        except Exception:
+            logger.exception("%s %r failed.", scope["method"], scope["path"])
+            response = error_reply(HttpError(500, "internal_error", "See the broker's log."))
+        for name, value in _HEADERS.items():
+            response.headers.setdefault(name, value)
+        await response(scope, receive, send)
+
+    async def _respond(self, request: Request) -> Response:
+        broker = self._api.broker
+        if self._api.loopback_only:
+            guards.check_host(request, broker.settings.http_allowed_hosts)
+        call = Call(self._api, request, *self._find(request))
+        route = call.route
+        if route.rule.tag is not None or route.method != "GET":
+            guards.check_site(request)
+        if route.rule.tag is not None:
+            call.user = await guards.log_in(request, broker.access)
+        guards.check_rights(call)
+        async with self._large_bodies if route.large_body else contextlib.nullcontext():
+            if route.method != "GET":
+                bytes_max = HTTP_LARGE_BODY_BYTES_MAX if route.large_body else HTTP_BODY_BYTES_MAX
+                call.raw_body = await guards.read_body(request, bytes_max)
+                guards.check_rights(call)  # A slow body must not outlast a revocation.
+            result = route.handler(call)
+            if inspect.isawaitable(result):
+                result = await result
+        if route.method != "GET":
+            await broker.commits.synced()
+        if isinstance(result, Listing):
+            return await result.respond(call)
+        if isinstance(result, Response):
+            return result
+        if result is None:
+            return Response(status_code=204)
+        return json_reply(pick_columns(call)(result) if isinstance(result, dict) else result)
+
+    def _find(self, request: Request) -> tuple[Route, dict[str, str]]:
+        try:
+            words = [unquote_to_bytes(word).decode() for word in request.scope["raw_path"].strip(b"/").split(b"/")]
+        except UnicodeDecodeError:
+            raise bad_request("The path is not UTF-8.") from None
+        method = "GET" if request.method == "HEAD" else request.method
+        allowed = set()
+        for pattern, route in self._patterns:
+            if len(pattern) == len(words) and all(
+                fixed == word or fixed.startswith("{") for fixed, word in zip(pattern, words, strict=True)
+            ):
+                if route.method == method:
+                    parts = {fixed[1:-1]: word for fixed, word in zip(pattern, words, strict=True) if "{" in fixed}
+                    return route, parts | {part: "" for part in _EXCHANGE_PARTS if parts.get(part) == "amq.default"}
+                allowed.add(route.method)
+        if allowed:
+            methods = ", ".join(sorted(allowed))
+            raise HttpError(405, "method_not_allowed", f"This path takes {methods}.", {"allow": methods})
+        raise NotFoundError("There is no such path. The virtual host / is written %2F.")

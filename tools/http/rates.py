@@ -1,0 +1,81 @@
+"""Rates, from counters that are read every few seconds. The counts themselves are always current."""
+
+from collections.abc import Sequence
+from typing import Final
+
+import trio
+
+from ...streams.broker import Broker
+from ...streams.connection import Connection
+from ...streams.destination import Destination
+from ...streams.vhost import VirtualHost
+from .slices import map_politely
+
+SAMPLE_SECONDS: Final = 5.0
+
+Counts = tuple[int, ...]
+_NO_MESSAGES: Final = (0, 0, 0)
+
+
+def counts_of(counted: Destination | Connection) -> Counts:
+    """Messages published, delivered and acknowledged; or bytes received and sent."""
+    if isinstance(counted, Connection):
+        return counted.wire.bytes_received, counted.wire.bytes_sent
+    return counted.published, counted.delivered, counted.acknowledged
+
+
+def add_up(counts: Sequence[Counts]) -> Counts:
+    return tuple(map(sum, zip(_NO_MESSAGES, *counts, strict=True)))
+
+
+class Rates:
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+        self._counts: dict[object, Counts] = {}  # Only of what has counted something; likewise the next.
+        self._rates: dict[object, tuple[float, ...]] = {}
+        self._deleted: dict[VirtualHost, Counts] = {}  # So that totals do not fall when a queue goes.
+        for vhost in broker.vhosts.values():
+            self._vhost_changed(vhost, True)
+        broker.vhost_watchers.add(self._vhost_changed)
+
+    def of(self, counted: Destination | Connection | VirtualHost) -> tuple[float, ...]:
+        """Per second between the last two samples, in the order of `counts_of`."""
+        return self._rates.get(counted, (0.0, 0.0, 0.0))
+
+    async def totals(self, vhost: VirtualHost) -> Counts:
+        deleted = self._deleted.get(vhost, _NO_MESSAGES)
+        counts = await map_politely(counts_of, list(vhost.destinations.values()))
+        return add_up([deleted, *filter(any, counts)])
+
+    async def run(self) -> None:
+        while True:
+            began = trio.current_time()
+            await trio.sleep(SAMPLE_SECONDS)
+            await self._sample(trio.current_time() - began)
+
+    async def _sample(self, seconds: float) -> None:
+        counts: dict[object, Counts] = {}
+        rates: dict[object, tuple[float, ...]] = {}
+
+        def note(counted: object, now: Counts) -> None:
+            if any(now):
+                counts[counted] = now
+                if now != (before := self._counts.get(counted, _NO_MESSAGES)):
+                    rates[counted] = tuple(round((a - b) / seconds, 1) for a, b in zip(now, before, strict=False))
+
+        for vhost in list(self._broker.vhosts.values()):
+            note(vhost, await self.totals(vhost))
+            members: list[Destination | Connection] = [*vhost.destinations.values(), *vhost.connections]
+            await map_politely(lambda counted: note(counted, counts_of(counted)), members)
+        self._counts, self._rates = counts, rates
+
+    def _vhost_changed(self, vhost: VirtualHost, added: bool) -> None:
+        if added:
+            vhost.destination_watchers.add(self._destination_changed)
+        else:
+            self._deleted.pop(vhost, None)
+
+    def _destination_changed(self, destination: Destination, added: bool) -> None:
+        if not added:
+            vhost = destination.vhost
+            self._deleted[vhost] = add_up([self._deleted.get(vhost, _NO_MESSAGES), counts_of(destination)])

@@ -1,0 +1,130 @@
+"""Consumer groups, and the other named cursors on streams: those of queues and links."""
+
+import msgspec
+import trio
+
+from ....streams.cursor import GROUP, Cursor
+from ....streams.errors import BrokerError, NotFoundError
+from ..call import Call, Json
+from ..listing import Listing
+from ..routes import SEE, USE, Route, listings, on_queue
+from .streams import named_streams, resolve_in_each, sorted_streams
+
+
+class _Reset(msgspec.Struct, forbid_unknown_fields=True):
+    to: int | str
+    force: bool = False
+
+
+async def _show(cursor: Cursor) -> Json:
+    shown = {
+        "vhost": cursor.stream.vhost.name,
+        "stream": cursor.stream.name,
+        "name": cursor.name,
+        "kind": cursor.kind,
+        "next_offset": cursor.next_offset,
+        "lag": cursor.lag,
+        "missed": cursor.missed,
+        "ahead": cursor.ahead,
+        "members": len(cursor.members),
+        "paused": cursor.paused,
+        "holds": cursor.row.holds,
+    }
+    try:
+        return {**shown, "lag_ms": await cursor.lag_ms() if shown["lag"] and not cursor.stream.is_deleted else 0}
+    except BrokerError:  # Damage in one stream must not hide the others' groups.
+        return {**shown, "lag_ms": None}
+
+
+async def _list(call: Call) -> Listing[Json]:
+    shown = []
+    for stream in named_streams(call) if "stream" in call.parts else sorted_streams(call):
+        by_name = {}
+        # In the order of the log, so that neighbours share a read.
+        for count, cursor in enumerate(
+            sorted(stream.cursors.by_name.values(), key=lambda each: each.row.position or 0)
+        ):
+            by_name[cursor.name] = await _show(cursor)
+            if count % 200 == 0:
+                await trio.lowlevel.checkpoint()
+        shown += [by_name[name] for name in sorted(by_name)]
+    return Listing(shown, lambda item: item)
+
+
+def _named(call: Call) -> list[Cursor]:
+    """The group in the path, on each partition that has it. Those with members, which may refuse, come first."""
+    name = call["group"]
+    cursors = [stream.cursors.by_name[name] for stream in named_streams(call) if name in stream.cursors.by_name]
+    if not cursors:
+        raise NotFoundError(f"no group '{name}' on stream '{call['stream']}'")
+    return sorted(cursors, key=lambda cursor: (cursor.kind == GROUP, not cursor.members))
+
+
+def _steered(call: Call) -> list[Cursor]:
+    """Steering a queue's or a link's cursor takes the right to that queue or link as well."""
+    cursors = _named(call)
+    for cursor in cursors:
+        if cursor.kind == "queue":
+            call.check("read", "queue", cursor.name)
+        elif cursor.kind != GROUP:
+            call.user.require_tag("policymaker")
+    return cursors
+
+
+async def _get(call: Call) -> Json:
+    cursor, *others = _named(call)
+    if others:
+        raise NotFoundError(f"'{call['stream']}' is a super stream: list its groups, or name one partition")
+    return await _show(cursor)
+
+
+async def _reset(call: Call) -> list[Json]:
+    body = call.body(_Reset)
+    streams = named_streams(call)
+    offsets = dict(zip(streams, await resolve_in_each(call, streams, body.to), strict=True))
+    cursors = [cursor for cursor in _steered(call) if cursor.stream in offsets]
+    # A partition from which the group has stored nothing yet must start at the new position too.
+    lacking = [stream for stream in streams if call["group"] not in stream.cursors.by_name]
+    for cursor in cursors:
+        cursor.reset(offsets[cursor.stream], body.force)
+    if all(cursor.kind == GROUP for cursor in cursors):
+        for stream in lacking:
+            cursors.append(stream.cursors.open(call["group"]))
+            cursors[-1].reset(offsets[stream])
+    return [await _show(cursor) for cursor in sorted(cursors, key=lambda each: each.stream.name)]
+
+
+def _pause(call: Call) -> None:
+    paused = []
+    try:
+        for cursor in _steered(call):
+            if not cursor.paused:
+                cursor.pause()
+                paused.append(cursor)
+    except BrokerError:
+        for cursor in paused:
+            cursor.resume()
+        raise
+
+
+def _resume(call: Call) -> None:
+    for cursor in _steered(call):
+        cursor.resume()
+
+
+def _delete(call: Call) -> None:
+    for cursor in _steered(call):
+        cursor.delete(call.option("force", False))
+
+
+_PATH = "/api/groups/{vhost}/{stream}/{group}"
+_READ = (on_queue("read", "stream"),)
+ROUTES = [
+    *listings("/api/groups", SEE, _list),
+    Route("GET", "/api/groups/{vhost}/{stream}", SEE, _list),
+    Route("GET", _PATH, SEE, _get),
+    Route("DELETE", _PATH, USE, _delete, _READ),
+    Route("POST", _PATH + "/reset", USE, _reset, _READ),
+    Route("POST", _PATH + "/pause", USE, _pause, _READ),
+    Route("POST", _PATH + "/resume", USE, _resume, _READ),
+]

@@ -1,0 +1,57 @@
+"""Health checks: 200 with the status `ok`, or 503 with `failed` and a reason."""
+
+from starlette.responses import Response
+
+from ..call import Call, Json
+from ..replies import json_reply
+from ..routes import SEE, USE, Route
+from .overview import protocol_of
+
+_ALIASES = {"amqp091": "amqp", "amqp10": "amqp", "amqps": "amqp/ssl", "streams": "stream", "management": "http"}
+
+
+def verdict(problem: str | None, **details: object) -> Response:
+    if problem:
+        return json_reply({"status": "failed", "reason": problem, **details}, 503)
+    return json_reply({"status": "ok", **details})
+
+
+def _alarms(call: Call) -> Response:
+    active = call.broker.alarms.active
+    alarms: list[Json] = [{"node": call.api.node_name, "resource": resource} for resource in active]
+    return verdict(" ".join(active.values()), alarms=alarms) if alarms else verdict(None)
+
+
+def _port(call: Call) -> Response:
+    ports = [listener.port for listener in call.broker.network.listeners]
+    if call["port"] in map(str, ports):
+        return verdict(None, port=int(call["port"]))
+    return verdict("No active listener", missing=call["port"], ports=ports)
+
+
+def _protocols(call: Call) -> Response:
+    active = sorted({protocol_of(listener) for listener in call.broker.network.listeners})
+    wanted = call["protocols"].lower().split(",")
+    if missing := [name for name in wanted if _ALIASES.get(name, name) not in active]:
+        return verdict("No active listener", missing=missing, protocols=active)
+    return verdict(None, protocols=wanted)
+
+
+async def _commits(call: Call) -> Response:
+    """The virtual hosts share the store, so they all work if it completes a commit."""
+    _ = call.vhosts
+    await call.broker.commits.synced()
+    return verdict(None)
+
+
+_PATH = "/api/health/checks/"
+ROUTES = [
+    Route("GET", _PATH + "alarms", SEE, _alarms),
+    Route("GET", _PATH + "local-alarms", SEE, _alarms),
+    Route("GET", _PATH + "port-listener/{port}", SEE, _port),
+    Route("GET", _PATH + "protocol-listener/{protocols}", SEE, _protocols),
+    Route("GET", _PATH + "virtual-hosts", SEE, _commits),
+    Route("GET", _PATH + "is-in-service", SEE, _commits),
+    Route("GET", _PATH + "ready-to-serve-clients", SEE, _commits),
+    Route("GET", "/api/aliveness-test/{vhost}", USE, _commits),
+]
