@@ -49,6 +49,7 @@ def compiled_modules(scratch: Path) -> list[Extension]:
         return mypycify(
             ["--config-file=", "--follow-imports=silent", *marked],
             opt_level=os.environ.get("MYPYC_OPT_LEVEL", "3"),
+            debug_level="0",  # Debugging information would add a third to the build time.
             group_name="tailrace._compiled",
             target_dir=str(scratch / "c"),
         )
