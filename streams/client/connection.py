@@ -223,10 +223,13 @@ class Connection(trio.abc.AsyncResource):
             raise RefusedError(f"The broker at {uri.address} refused {who}: {why}.", code)
         await self.until(lambda: self._offer)
         assert self._offer is not None
-        self.frame_bytes_max = self._offer.frame_bytes_max or _INBOUND_FRAME_BYTES_MAX
+        # Tailrace offers the size that other clients expect, and grants more to one that asks.
+        granted = self.properties.get("tailrace_frame_max", "")
+        frame_bytes_max = int(granted) if granted.isdecimal() else self._offer.frame_bytes_max
+        self.frame_bytes_max = frame_bytes_max or _INBOUND_FRAME_BYTES_MAX
         heartbeat = min(uri.heartbeat_seconds, self._offer.heartbeat_seconds or uri.heartbeat_seconds)
         self._heartbeat_seconds = heartbeat or math.inf
-        self.tell(c.Tune(self._offer.frame_bytes_max, heartbeat))
+        self.tell(c.Tune(frame_bytes_max, heartbeat))
         opened = await self.ask(c.Open(0, uri.vhost), c.OpenResponse)
         if opened.code != Code.OK:
             raise RefusedError(

@@ -47,7 +47,7 @@ class Handshake:
                 connection.suspend(partial(self._authenticate, command))
             case c.Tune():
                 # A client may ask for more than was offered, up to what the largest message needs.
-                largest = max(settings.stream_frame_bytes_max, settings.message_bytes_max + _FRAME_OVERHEAD_BYTES)
+                largest = self._largest_frame_bytes()
                 connection.frame_bytes_max = min(max(command.frame_bytes_max, settings.stream_frame_bytes_max), largest)
                 connection.heartbeat_seconds = command.heartbeat_seconds
                 self._expected = c.Open
@@ -90,12 +90,17 @@ class Handshake:
         self._connection.send(encode(respond(request, code)))
         self._connection.finish()
 
+    def _largest_frame_bytes(self) -> int:
+        settings = self._connection.broker.settings
+        return max(settings.stream_frame_bytes_max, settings.message_bytes_max + _FRAME_OVERHEAD_BYTES)
+
     def _properties(self) -> dict[str, str]:
         broker = self._connection.broker
         properties = {
             "product": "Tailrace",
             "version": RABBITMQ_VERSION,
             "tailrace_version": __version__,
+            "tailrace_frame_max": str(self._largest_frame_bytes()),
             "cluster_name": broker.cluster_name,
             "platform": f"Python {platform.python_version()}",
         }
