@@ -6,6 +6,7 @@ target is missed.
 
 import argparse
 import importlib
+import os
 import pkgutil
 import resource
 import statistics
@@ -46,6 +47,8 @@ def main():
     _, descriptors_max = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(descriptors_max, 65536), descriptors_max))
 
+    if arguments.tailrace:
+        os.environ.pop("PYTHONPATH", None)  # It could put another build in the place of the one to measure.
     tailrace = [arguments.tailrace] if arguments.tailrace else TAILRACE
     subprocess.run([*tailrace, "--version"], check=True)
     print(f"{'row':34}{'Tailrace':>12}{'reference':>12}  {'unit':6}{'ratio':>8}{'target':>8}  reference is")
