@@ -31,6 +31,11 @@ class Consumer:
         return bool(left) and not any(member.active for member in left)
 
     @property
+    def exhausted(self) -> bool:
+        """Whether the last batch has been handed out. A group's turn lasts until the next `receive`."""
+        return all(each.exhausted for each in self._subscriptions)
+
+    @property
     def filters_exactly(self) -> bool:
         """Whether the broker leaves out every message that `filter_values` does not select. RabbitMQ does not."""
         return all(each.filters_exactly for each in self._subscriptions)

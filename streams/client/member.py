@@ -67,7 +67,8 @@ class Member(Subscription):
         try:
             # After a reconnection the turn may have gone to another member, whose offset must stand.
             with trio.move_on_after(self._dialer.retry_seconds + _HAND_OVER_SECONDS):
-                await self._until(lambda: self._marked == self._stored)
+                return await self._until(lambda: self._marked == self._stored)
+            log.warning("Group %r went to another reader before offset %d was stored.", self._group, self._marked)
         finally:
             self._flushing = False
 
@@ -101,7 +102,7 @@ class Member(Subscription):
         return self.active and self._marked != self._stored
 
     def _is_through(self) -> bool:
-        return self.active and self._next >= self.end_offset and not self.queue and not self._busy
+        return self.active and self.exhausted and not self._busy
 
     async def _serve(self, connection: Connection) -> None:
         while True:

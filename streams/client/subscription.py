@@ -48,7 +48,7 @@ class Subscription(Attachment):
         self._selection = selection
         self._buffer_bytes = buffer_bytes
         self._queued_bytes = 0
-        self._chunk_bytes_max = buffer_bytes // 8
+        self._chunk_bytes_max = buffer_bytes // 8 + 1
         self._credit = 0
         self._dense = False  # Whether the broker sends every offset.
         self._next = 0  # The offset to accept next.
@@ -57,6 +57,10 @@ class Subscription(Attachment):
         self._end_ms: float = math.inf  # Until it is known as an offset.
         self._newest: tuple[int, int] | None = None  # The offset and timestamp of the newest message accepted.
         self._expected: tuple[int, int] | None = None  # The same, while a new connection has yet to show it.
+
+    @property
+    def exhausted(self) -> bool:
+        return self.start_offset is not None and self._next >= self.end_offset and not self.queue
 
     def take(self) -> Batch:
         batch = self.queue.popleft()

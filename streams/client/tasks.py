@@ -34,8 +34,9 @@ async def background() -> AsyncIterator[trio.Nursery]:
             nursery.cancel_scope.cancel()
         return
     except BaseExceptionGroup as group:
-        # When a broker goes, several tasks report it at once.
-        if len(group.exceptions) > 1 and not all(isinstance(each, ClientError) for each in group.exceptions):
+        # When a broker or a pipe goes, several tasks report it at once.
+        errors = [each for each in group.exceptions if not isinstance(each, trio.Cancelled)] or group.exceptions
+        if len(errors) > 1 and not all(isinstance(each, ClientError | BrokenPipeError) for each in errors):
             raise
-        error = group.exceptions[0]
+        error = errors[0]
     raise error

@@ -115,6 +115,16 @@ def test_a_closed_pipe_puts_the_group_back(run, broker, name):
     assert run("replay", "--group", "g", "--limit", 1).stdout == lines(2, 3)
 
 
+@pytest.mark.parametrize("follow", [[], ["--follow"]])
+def test_a_closed_pipe_is_noticed_when_all_the_output_fitted_in_it(run, broker, name, follow):
+    run("publish", stdin=lines(0, 3))
+    with started(broker, "replay", name, "--group", "g", "--from", "1", *follow) as reader:
+        reader.stdout.read(1)
+        reader.stdout.close()
+        assert (reader.wait(), reader.stderr.read()) == (0, b"")
+    assert ask(broker, "stored_offset", name, "g") == 0
+
+
 def test_a_killed_reader_misses_nothing(run, broker, name):
     run("publish", stdin=lines(0, 25_000))
     with started(broker, "replay", name, "--group", "g") as reader:

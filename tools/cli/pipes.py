@@ -1,13 +1,19 @@
 """Reading and writing bulk data without stalling the event loop, which has heartbeats to send."""
 
 import codecs
+import fcntl
 import os
 import select
+import stat
+import termios
 from typing import Final
 
 import trio
 
 _READ_BYTES: Final = 2**19
+_POLL_SECONDS: Final = 0.01
+_DRAIN_SECONDS: Final = 2.0
+_LINGER_SECONDS: Final = 0.1
 
 
 class InputError(Exception):
@@ -34,6 +40,28 @@ def _write(descriptor: int, data: bytes) -> None:
 async def write_all(descriptor: int, data: bytes) -> None:
     if data:
         await trio.to_thread.run_sync(_write, descriptor, data, abandon_on_cancel=True)
+
+
+def _is_pipe(descriptor: int) -> bool:
+    return stat.S_ISFIFO(os.fstat(descriptor).st_mode)
+
+
+async def watch_pipe(descriptor: int) -> None:
+    """Raise BrokenPipeError as soon as a pipe's reader leaves, even if nothing is being written."""
+    if _is_pipe(descriptor):
+        poller = select.poll()
+        poller.register(descriptor, select.POLLERR | select.POLLHUP)
+        await trio.to_thread.run_sync(poller.poll, abandon_on_cancel=True)
+        raise BrokenPipeError
+
+
+async def linger(descriptor: int) -> None:
+    """Give a pipe's reader time to leave early. Output that fits in the pipe is written whether or not it is read."""
+    if _is_pipe(descriptor):
+        with trio.move_on_after(_DRAIN_SECONDS):
+            while any(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4))):  # noqa: ASYNC110
+                await trio.sleep(_POLL_SECONDS)
+        await trio.sleep(_LINGER_SECONDS)
 
 
 class LineReader:

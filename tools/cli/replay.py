@@ -16,7 +16,7 @@ from ...streams.client.tasks import background
 from ...streams.position import Position
 from .manners import tell
 from .options import POSITION, check_filter_value, retry_option, uri_option
-from .pipes import write_all
+from .pipes import linger, watch_pipe, write_all
 from .progress import show_progress
 
 _WRITE_BYTES: Final = 2**20
@@ -76,15 +76,8 @@ def replay(
         async with (
             connect(uri, retry_seconds=retry_seconds) as client,
             client.consumer(stream, start, end=end, follow=follow, group=group, filter_values=filters) as consumer,
-            background() as nursery,
         ):
-            job = _Job(
-                consumer, group is not None, filters, format_, consumer.streams != [stream], limit, sys.stdout.isatty()
-            )
-            if group is not None:
-                nursery.start_soon(_announce_wait, consumer, group)
-            if sys.stderr.isatty() and not sys.stdout.isatty():
-                nursery.start_soon(show_progress, "Replaying", job.measure)
+            job = _Job(consumer, group, filters, format_, consumer.streams != [stream], limit, sys.stdout.isatty())
             try:
                 await job.run()
             except BrokenPipeError:
@@ -95,16 +88,10 @@ def replay(
     trio.run(run)
 
 
-async def _announce_wait(consumer: Consumer, group: str) -> None:
-    await trio.sleep(TURN_NOTICE_SECONDS)
-    if consumer.waiting:
-        tell(f"Waiting for a turn: group {group!r} has another reader, or is paused.")
-
-
 @dataclass
 class _Job:
     consumer: Consumer
-    has_group: bool
+    group: str | None
     filters: tuple[str, ...]
     format: str | None
     is_super: bool
@@ -112,13 +99,28 @@ class _Job:
     on_terminal: bool
     count: int = 0
 
-    def measure(self) -> tuple[int, float | None]:
+    def _measure(self) -> tuple[int, float | None]:
         total = None if self.filters else self.consumer.span
         if self.limit is not None:
             total = min(total or self.limit, self.limit)
         return self.count, self.count / total if total else None
 
     async def run(self) -> None:
+        async with background() as nursery:
+            nursery.start_soon(watch_pipe, sys.stdout.fileno())
+            nursery.start_soon(self._announce_wait)
+            if sys.stderr.isatty() and not self.on_terminal:
+                nursery.start_soon(show_progress, "Replaying", self._measure)
+            await self._copy()
+            if self.group is not None and self.count:
+                await linger(sys.stdout.fileno())
+
+    async def _announce_wait(self) -> None:
+        await trio.sleep(TURN_NOTICE_SECONDS)
+        if self.consumer.waiting:
+            tell(f"Waiting for a turn: group {self.group!r} has another reader.")
+
+    async def _copy(self) -> None:
         while self.count != self.limit and (batches := await self.consumer.receive()):
             output: list[bytes] = []
             covered: list[Batch] = []
@@ -135,10 +137,12 @@ class _Job:
                 await self._write(output, covered)
                 raise
             await self._write(output, covered)
+            if self.consumer.exhausted:
+                return  # Asking for more would pass the group on, while a closed pipe may yet put it back.
 
     async def _write(self, output: list[bytes], covered: list[Batch]) -> None:
         await write_all(sys.stdout.fileno(), b"".join(output))
-        if self.has_group:
+        if self.group is not None:
             for part in covered:
                 self.consumer.mark(part)
         output.clear()
