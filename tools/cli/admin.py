@@ -1,15 +1,19 @@
 """The HTTP client that the administration commands share."""
 
 import ipaddress
+import sys
 from dataclasses import replace
 from typing import Any, Final
 from urllib.parse import quote, urlsplit
 
-import httpx
 import trio
 
 from ...streams.client.connection import open_connection
 from ...streams.client.uri import Uri, parse_uri
+
+# httpx loads its own optional command line if it can, which doubles the time that it takes to import.
+sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+import httpx  # noqa: E402
 
 # Scheme: that of the Stream URI with the same syntax, and the default port.
 _HTTP_SCHEMES: Final = {"http": ("rabbitmq-stream", 15672), "https": ("rabbitmq-stream+tls", 15671)}

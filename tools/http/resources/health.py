@@ -38,10 +38,15 @@ def _protocols(call: Call) -> Response:
 
 
 async def _commits(call: Call) -> Response:
-    """The virtual hosts share the store, so they all work if it completes a commit."""
     _ = call.vhosts
     await call.broker.commits.synced()
     return verdict(None)
+
+
+def _damage(call: Call) -> Response:
+    """Not part of readiness: the other logs go on, and a restart would mend nothing."""
+    count = len(call.broker.commits.store.damage)
+    return verdict(f"Damaged files: {count}. The log names them; see `tailrace repair`." if count else None)
 
 
 _PATH = "/api/health/checks/"
@@ -50,7 +55,7 @@ ROUTES = [
     Route("GET", _PATH + "local-alarms", SEE, _alarms),
     Route("GET", _PATH + "port-listener/{port}", SEE, _port),
     Route("GET", _PATH + "protocol-listener/{protocols}", SEE, _protocols),
-    Route("GET", _PATH + "virtual-hosts", SEE, _commits),
+    Route("GET", _PATH + "virtual-hosts", SEE, _damage),
     Route("GET", _PATH + "is-in-service", SEE, _commits),
     Route("GET", _PATH + "ready-to-serve-clients", SEE, _commits),
     Route("GET", "/api/aliveness-test/{vhost}", USE, _commits),
