@@ -162,8 +162,10 @@ class Cursor:
             member.cursor_resumed()
 
     def delete(self, force: bool = False) -> None:
-        if self.kind != GROUP:
-            raise PreconditionFailedError(f"{self.name!r} is the position of a {self.kind}. Remove that instead.")
+        # A link on another broker may be gone for good, and leave its cursor with no owner.
+        if self.kind != GROUP and not (force and self.owner is None):
+            way = "" if self.owner else ", or use --force if it no longer exists"
+            raise PreconditionFailedError(f"{self.name!r} is the position of a {self.kind}. Remove that instead{way}.")
         self._clear_members("deleted", force)
         self._cursors.discard(self)
 

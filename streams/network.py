@@ -48,6 +48,8 @@ def bind(host: str, port: int) -> socket.socket:
 class Network:
     def __init__(self, turns: Turns) -> None:
         self.listeners: list[Listener] = []
+        self.fronts: dict[str, Front] = {}
+        """By protocol, for those that have a listener."""
         self._turns = turns
         self._selector = selectors.DefaultSelector()
         self._scratch = memoryview(bytearray(READ_BYTES))
@@ -60,6 +62,7 @@ class Network:
         sock.setblocking(False)
         listener = Listener(protocol, sock, tls)
         self.listeners.append(listener)
+        self.fronts[protocol] = front
         self._turns.spawn(partial(self._accept, listener, front))
         return listener
 

@@ -36,6 +36,7 @@ class Component:
 
 class _Row(msgspec.Struct, array_like=True):
     json: bytes
+    setter: str | None = None
 
 
 class Parameters:
@@ -45,7 +46,10 @@ class Parameters:
         self.components: dict[str, Component] = {}
         self._rows = Table(commits, "parameters" if vhost_name is None else f"parameters:{vhost_name}", _Row)
         self._values: dict[str, dict[str, Any]] = {}
+        self.setters: dict[tuple[str, str], str | None] = {}
+        """By component and name, who set each; None for an administrator or the broker itself."""
         for (component, name), row in self._rows.load().items():
+            self.setters[component, name] = row.setter
             self._values.setdefault(component, {})[name] = msgspec.json.decode(row.json)
         if vhost_name is None:
             self.register(GLOBAL, Component())
@@ -74,14 +78,15 @@ class Parameters:
 
     def put(self, component: str, name: str, value: Any, user: User | None = None) -> None:
         self.validate(component, name, value, user)
-        self._rows.put((component, name), _Row(msgspec.json.encode(value)))
+        setter = self.setters[component, name] = None if user is None or user.has_tag("administrator") else user.name
+        self._rows.put((component, name), _Row(msgspec.json.encode(value), setter))
         self._values.setdefault(component, {})[name] = value
         self.components[component].changed(name, value)
 
     def remove(self, component: str, name: str) -> None:
         self.get(component, name)
         self._rows.remove((component, name))
-        del self._values[component][name]
+        del self._values[component][name], self.setters[component, name]
         if component in self.components:
             self.components[component].changed(name, None)
 

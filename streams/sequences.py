@@ -40,6 +40,12 @@ class Sequences:
             elif _is_temporary(name):
                 self._abandoned[name] = self._clock()
 
+    def advance(self, name: str, last: int) -> None:
+        """Record an id whose messages were appended whole, by a link."""
+        sequence = self.by_name.setdefault(name, Sequence(None))
+        sequence.is_set, sequence.last = True, last
+        self.save(name)
+
     def save(self, name: str) -> None:
         if (last := self.last(name)) is not None:
             self._rows.put((name,), last)

@@ -58,6 +58,17 @@ class Stream(Destination):
 
     # Publishing. Each of these adds to the open round; the caller has passed `Connection.admit`.
 
+    def require_writable(self) -> None:
+        if self.row.is_mirror:
+            raise PreconditionFailedError(
+                f"Stream {self.name!r} is a mirror: it takes no writes until promoted."
+            )
+
+    def append(self, count: int, payload: bytes, timestamp: int | None = None) -> None:
+        """Add a whole chunk that another stream has stored."""
+        self.commits.append(self.log, CHUNK_KIND, count, [payload], timestamp)
+        self.published += count
+
     def publish(self, message: bytes, filter_value: bytes = b"") -> None:
         self.gather(len(message) + 4).add_message(message, filter_value)
 

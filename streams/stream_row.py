@@ -20,6 +20,8 @@ class StreamRow(msgspec.Struct, frozen=True, omit_defaults=True):
     age_ms_max: int | None = None
     """This and the next are set by an operator, over the arguments and policies."""
     bytes_max: int | None = None
+    is_mirror: bool = False
+    """Only its link writes to it."""
 
 
 def stream_rows(vhost: VirtualHost) -> Table[StreamRow]:

@@ -12,6 +12,7 @@ from typing import Any, Final
 import trio
 from mypy_extensions import mypyc_attr
 
+from .access import User
 from .turns import Turns
 
 _logger = logging.getLogger(__name__)
@@ -56,6 +57,8 @@ class Wire:
         self.peer_address: tuple[str, int] = sock.getpeername()[:2]
         self.local_address: tuple[str, int] = sock.getsockname()[:2]
         self.receiver: Receiver | None = None
+        self.vouched: User | None = None
+        """Set if the other end is a link inside this broker, which acts as this user with no password."""
         self.bytes_received = 0
         self.bytes_sent = 0
         self.queued_bytes = 0

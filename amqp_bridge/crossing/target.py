@@ -18,7 +18,12 @@ class StreamTarget(Target):
         self._stream = stream
         self._converter = ToAmqp10()
 
+    def has_room(self, message: Message) -> bool:
+        return not self._stream.row.is_mirror
+
     def put(self, message: Message) -> bool:
+        if self._stream.row.is_mirror:
+            return False
         entry = self._converter.convert(message.address, message.properties, message.body)
         self._stream.publish(entry, self._converter.filter_value[:FILTER_VALUE_BYTES_MAX])
         return True

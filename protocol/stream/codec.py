@@ -10,6 +10,7 @@ from typing import Final
 
 from ..errors import PeerError
 from . import commands as c
+from . import extension
 from .commands import RESPONSE, Code, Command, Key
 from .fields import Source, field_for, malformed
 
@@ -38,6 +39,7 @@ _REQUESTS: Final[dict[int, tuple[type[Command], type[Command]]]] = {
     Key.CREATE_SUPER_STREAM: (c.CreateSuperStream, c.Status),
     Key.DELETE_SUPER_STREAM: (c.DeleteSuperStream, c.Status),
     Key.RESOLVE_OFFSET_SPEC: (c.ResolveOffsetSpec, c.ResolveOffsetSpecResponse),
+    **extension.REQUESTS,
 }
 
 FROM_CLIENT: Final[dict[int, type[Command]]] = {
@@ -48,6 +50,7 @@ FROM_CLIENT: Final[dict[int, type[Command]]] = {
     RESPONSE | Key.TUNE: c.Tune,  # Java and Go answer Tune with the response bit set.
     RESPONSE | Key.CLOSE: c.Status,
     RESPONSE | Key.CONSUMER_UPDATE: c.ConsumerUpdateResponse,
+    **extension.FROM_CLIENT,
 }
 
 FROM_SERVER: Final[dict[int, type[Command]]] = {
@@ -59,6 +62,7 @@ FROM_SERVER: Final[dict[int, type[Command]]] = {
     Key.HEARTBEAT: c.Heartbeat,
     Key.CONSUMER_UPDATE: c.ConsumerUpdate,
     RESPONSE | Key.CREDIT: c.CreditResponse,
+    **extension.FROM_SERVER,
 }
 
 _KEYS: Final[dict[type[Command], int]] = {

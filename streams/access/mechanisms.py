@@ -7,6 +7,7 @@ from typing import Any, Final, NamedTuple
 
 from ...protocol.amqp091 import tables
 from ...protocol.errors import PeerError
+from .user import User
 
 _SHORT_NAMES: Final = {
     "commonName": "CN",
@@ -31,6 +32,7 @@ class Peer(NamedTuple):
 
     host: str
     certificate: Mapping[str, Any] | None = None
+    vouched: User | None = None
 
     @property
     def on_loopback(self) -> bool:

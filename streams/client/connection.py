@@ -157,7 +157,7 @@ class Connection(trio.abc.AsyncResource):
                     rest, missing = self._take_frames(b"".join(parts))
                     parts = [rest] if rest else []
         except trio.BrokenResourceError as error:
-            self.lose(_reason(error))
+            self.lose(failure_reason(error))
         except PeerError as error:
             self.fail(ClientError(f"The server at {self.uri.address} does not speak the Stream protocol ({error})."))
         except ClientError as error:
@@ -245,7 +245,7 @@ _LOGIN_FAILURES: Final[dict[int, str]] = {
 }
 
 
-def _reason(error: BaseException) -> str:
+def failure_reason(error: BaseException) -> str:
     while cause := error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__:
         error = cause
     if isinstance(error, ssl.SSLError):
@@ -258,7 +258,7 @@ def _reason(error: BaseException) -> str:
 async def open_connection(nursery: trio.Nursery, uri: Uri, tls: ssl.SSLContext | None, name: str) -> Connection:
     """Connect and log in. The connection's tasks run in `nursery`."""
     with trio.move_on_after(HANDSHAKE_SECONDS):
-        connection = Connection(uri, await _open_stream(uri, tls))
+        connection = Connection(uri, await open_stream(uri, tls))
         nursery.start_soon(connection.run)
         try:
             await connection.log_in(name)
@@ -269,12 +269,13 @@ async def open_connection(nursery: trio.Nursery, uri: Uri, tls: ssl.SSLContext |
     raise ConnectionLostError(f"The broker at {uri.address} did not answer within {HANDSHAKE_SECONDS:g} seconds.")
 
 
-async def _open_stream(uri: Uri, tls: ssl.SSLContext | None) -> trio.abc.Stream:
+async def open_stream(uri: Uri, tls: ssl.SSLContext | None) -> trio.abc.Stream:
     try:
         socket = await trio.open_tcp_stream(uri.host, uri.port)
     except OSError as error:
         raise ConnectionLostError(
-            f"Cannot reach a broker at {uri.address} ({_reason(error)}): check the address, and that it is running."
+            f"Cannot reach a broker at {uri.address} ({failure_reason(error)}): "
+            "check the address, and that it is running."
         ) from None
     if tls is None:
         return socket
@@ -290,6 +291,6 @@ async def _open_stream(uri: Uri, tls: ssl.SSLContext | None) -> trio.abc.Stream:
                 "Name its authority with the URI's option cacertfile, and dial the name in its certificate."
             ) from None
         if isinstance(error, trio.BrokenResourceError):
-            raise ConnectionLostError(f"Cannot start TLS with {uri.address}: {_reason(error)}.") from None
+            raise ConnectionLostError(f"Cannot start TLS with {uri.address}: {failure_reason(error)}.") from None
         raise
     return stream

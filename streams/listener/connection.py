@@ -16,6 +16,8 @@ from ...protocol.stream import commands as c
 from ...protocol.stream.chunk import check_publish, publishing_ids
 from ...protocol.stream.codec import decode_from_client, encode
 from ...protocol.stream.commands import Code, Key
+from ...protocol.stream.extension import AMQP_PREFIX
+from ...protocol.stream.pieces import LINK_VERSION
 from ..access import Right
 from ..connection import Connection
 from ..destination import Destination
@@ -23,6 +25,7 @@ from ..stream import Stream
 from ..wire import Wire
 from .groups import Memberships
 from .handshake import Handshake
+from .links import LinkEnd
 from .publisher import Publisher
 from .requests import serve
 from .subscription import Subscription
@@ -35,6 +38,7 @@ _logger = logging.getLogger(__name__)
 # A frame's key and version, read as one number.
 _PUBLISH_1: Final = (int(Key.PUBLISH) << 16) | 1
 _PUBLISH_2: Final = (int(Key.PUBLISH) << 16) | 2
+_APPEND: Final = (int(Key.PUBLISH) << 16) | LINK_VERSION
 _CREDIT: Final = (int(Key.CREDIT) << 16) | 1
 _STORE_OFFSET: Final = (int(Key.STORE_OFFSET) << 16) | 1
 _TOO_LARGE: Final = int(Code.FRAME_TOO_LARGE)
@@ -50,6 +54,7 @@ class StreamConnection(Connection):
         self.subscriptions: dict[int, Subscription] = {}
         self.memberships = Memberships(self)
         self.handshake = Handshake(self)
+        self.link: LinkEnd = LinkEnd(self)
         self.questions_asked = 0
         self._streams: dict[Destination, None] = {}
 
@@ -59,6 +64,8 @@ class StreamConnection(Connection):
         while at + 4 <= size and not self.holds:
             length = i64(read_u32_be(data, at))
             if length > self.frame_bytes_max:
+                if self._turn_to_amqp(data):
+                    break
                 raise PeerError(f"frame of {length} bytes is over the limit of {self.frame_bytes_max}", _TOO_LARGE)
             end = at + 4 + length
             if end > size:
@@ -68,12 +75,24 @@ class StreamConnection(Connection):
             if _PUBLISH_1 <= kind <= _PUBLISH_2 and length >= 9:
                 if not self._publish(data, at + 8, end, kind == _PUBLISH_2):
                     break
+            elif kind == _APPEND:
+                if not self.link.append(data, at + 8, end):
+                    break
             elif kind == _CREDIT and length == 7:
                 self._credit(data[at + 8], int(read_i16_be(data, at + 9)))
             elif kind != _STORE_OFFSET or not self._store_again(data, at + 8, end):
                 self._serve(data[at + 4 : end])
             at = end
         return at
+
+    def _turn_to_amqp(self, data: bytes) -> bool:
+        front = self.broker.network.fronts.get("amqp")
+        if front is None or self.user is not None or not data.startswith(AMQP_PREFIX):
+            return False
+        successor = front(self.wire)
+        assert isinstance(successor, Connection)
+        self.hand_over(successor, data[len(AMQP_PREFIX) :])
+        return True
 
     def _publish(self, data: bytes, start: i64, end: i64, has_values: bool) -> bool:
         publisher = self.publishers.get(data[start])
@@ -178,17 +197,23 @@ class StreamConnection(Connection):
     def heartbeat(self) -> None:
         self.reply(c.Heartbeat())
 
+    def blocked(self, reason: str | None) -> None:
+        self.link.blocked(reason)
+
     def writable(self) -> None:
+        self.link.writable()
         for subscription in self.subscriptions.values():
             subscription.wake()
 
     def tick(self, now: float) -> None:
         super().tick(now)
+        self.link.tick()
         for subscription in list(self.subscriptions.values()):
             if subscription.is_overdue(now):
                 self.close("a ConsumerUpdate went unanswered")
 
     def rights_changed(self) -> None:
+        self.link.rights_changed()
         lost: list[Destination] = [
             each.stream for each in self.publishers.values() if not self.may("write", each.stream.name)
         ]
@@ -198,5 +223,6 @@ class StreamConnection(Connection):
             self.lose(stream)
 
     def closed(self) -> None:
+        self.link.close()
         for stream in list(self._streams):
             self._drop(stream)

@@ -26,6 +26,7 @@ from ..stream import Stream, declare_stream, find_stream
 from ..stream_arguments import from_stream_protocol
 from ..vhost import VirtualHost
 from .handshake import advertised_address
+from .links import COMMANDS as LINK_COMMANDS
 from .publisher import Publisher
 from .subscription import Subscription, resolve
 
@@ -177,6 +178,7 @@ def _partitions(connection: StreamConnection, request: c.Partitions) -> None:
 
 def _declare_publisher(connection: StreamConnection, request: c.DeclarePublisher) -> None:
     stream, name = _stream(connection, "write", request.stream), request.reference
+    stream.require_writable()
     is_taken = name and any(each.name == name and each.stream is stream for each in connection.publishers.values())
     if request.publisher_id in connection.publishers or is_taken or len(name.encode()) > NAME_BYTES_MAX:
         raise PreconditionFailedError("the id or the name is in use, or the name is too long")
@@ -277,4 +279,5 @@ _HANDLERS: Final[dict[type[c.Command], Callable[[StreamConnection, Any], None]]]
     c.QueryOffset: _query_offset,
     c.ExchangeCommandVersions: _exchange_versions,
     c.Close: _close,
+    **dict.fromkeys(LINK_COMMANDS, lambda connection, command: connection.link.serve(command)),
 }
