@@ -11,6 +11,7 @@ A record of a queue's log is a run of entries:
 from typing import Final
 
 from librt.strings import BytesWriter, read_u16_be, read_u32_be, read_u64_be, write_u16_be, write_u32_be, write_u64_be
+from mypy_extensions import u8
 
 from ..protocol.amqp091.tables import encode_short_string, read_short_string
 
@@ -70,8 +71,8 @@ def write_entry(out: BytesWriter, message: Message) -> None:
         flags |= _HAS_BLIND_COPIES
         size += 4 + len(message.blind_copies)
     write_u32_be(out, size)
-    out.append(flags)
-    out.append(message.priority)
+    out.append(u8(flags))
+    out.append(u8(message.priority))
     write_u16_be(out, len(message.address))
     write_u32_be(out, len(message.properties))
     if flags & _HAS_TTL:

@@ -35,6 +35,8 @@ class Delivery:
         self.redelivered = redelivered
         self.consumer: Consumer | None = None
         """Set by the front, for its own count of credit."""
+        self.message: Message | None = None
+        """Set by `Source.prepare_reject`."""
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -94,6 +96,9 @@ class Source:
         """Dead-letter or drop the message."""
         raise NotImplementedError
 
-    def release(self, delivery: Delivery) -> None:
-        """The consumer went away without settling it."""
-        self.requeue(delivery)
+    async def prepare_reject(self, delivery: Delivery) -> None:
+        """Read whatever `reject` needs, so that all its effects fall in the round in which it is called."""
+
+    def ack_timeout_ms(self) -> int:
+        """How long a delivery may stay unsettled; 0 leaves that to the broker's setting."""
+        return 0

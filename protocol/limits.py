@@ -15,3 +15,6 @@ PASSWORD_BYTES_MAX: Final = 4096
 HTTP_BODY_BYTES_MAX: Final = 2**20
 HTTP_LARGE_BODY_BYTES_MAX: Final = 32 * 2**20  # For messages and definitions.
 PARTITIONS_MAX: Final = 4096
+TTL_MS_MAX: Final = 315_360_000_000  # Ten years.
+UNACKNOWLEDGED_MAX: Final = 250_000  # On one AMQP channel. Deliveries wait at this many.
+HELD_BYTES_MAX: Final = 256 * 2**20  # In the open transactions and unfinished messages of one AMQP connection.

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Final
 
 from ..protocol.amqp091.tables import Value
+from ..protocol.limits import TTL_MS_MAX
 from .ages import parse_max_age
 from .errors import PreconditionFailedError
 from .patterns import compile_pattern
 
-_TEN_YEARS_MS: Final = 315_360_000_000
 _LONG_MAX: Final = 2**63 - 1
 
 QUEUES: Final = frozenset({"classic", "quorum"})
@@ -48,7 +48,7 @@ class PolicyKey:
     policy_wins: frozenset[str] = frozenset()
 
 
-def _integer(lowest: int, highest: int = _LONG_MAX) -> Check:
+def integer(lowest: int, highest: int = _LONG_MAX) -> Check:
     def check(value: Value) -> None:
         if isinstance(value, bool) or not isinstance(value, int) or not lowest <= value <= highest:
             raise PreconditionFailedError(f"{value!r} is not an integer from {lowest} to {highest}")
@@ -56,7 +56,7 @@ def _integer(lowest: int, highest: int = _LONG_MAX) -> Check:
     return check
 
 
-def _one_of(*choices: str | int) -> Check:
+def one_of(*choices: str | int) -> Check:
     def check(value: Value) -> None:
         if value not in choices:
             raise PreconditionFailedError(f"{value!r} is not one of {', '.join(map(str, choices))}")
@@ -64,29 +64,29 @@ def _one_of(*choices: str | int) -> Check:
     return check
 
 
-def _text(value: Value) -> str:
+def short_text(value: Value) -> str:
     if not isinstance(value, str) or len(value.encode()) > 255:
         raise PreconditionFailedError(f"{value!r} is not a string of up to 255 bytes")
     return value
 
 
 POLICY_KEYS: Final = {
-    "alternate-exchange": PolicyKey(_text, _EXCHANGES),
-    "consumer-timeout": PolicyKey(_integer(1), QUEUES, limit=True),
-    "dead-letter-exchange": PolicyKey(_text, QUEUES),
-    "dead-letter-routing-key": PolicyKey(_text, QUEUES),
-    "dead-letter-strategy": PolicyKey(_one_of("at-most-once", "at-least-once"), _QUORUM),
-    "delivery-limit": PolicyKey(_integer(-_LONG_MAX), _QUORUM, limit=True),
-    "expires": PolicyKey(_integer(1, _TEN_YEARS_MS), QUEUES, limit=True),
-    "federation-upstream": PolicyKey(_text, QUEUES | _EXCHANGES),
-    "federation-upstream-pattern": PolicyKey(lambda value: compile_pattern(_text(value)), QUEUES | _EXCHANGES),
-    "federation-upstream-set": PolicyKey(_text, QUEUES | _EXCHANGES),
+    "alternate-exchange": PolicyKey(short_text, _EXCHANGES),
+    "consumer-timeout": PolicyKey(integer(1), QUEUES, limit=True),
+    "dead-letter-exchange": PolicyKey(short_text, QUEUES),
+    "dead-letter-routing-key": PolicyKey(short_text, QUEUES),
+    "dead-letter-strategy": PolicyKey(one_of("at-most-once", "at-least-once"), _QUORUM),
+    "delivery-limit": PolicyKey(integer(-_LONG_MAX), _QUORUM, limit=True),
+    "expires": PolicyKey(integer(1, TTL_MS_MAX), QUEUES, limit=True),
+    "federation-upstream": PolicyKey(short_text, QUEUES | _EXCHANGES),
+    "federation-upstream-pattern": PolicyKey(lambda value: compile_pattern(short_text(value)), QUEUES | _EXCHANGES),
+    "federation-upstream-set": PolicyKey(short_text, QUEUES | _EXCHANGES),
     "max-age": PolicyKey(parse_max_age, _STREAMS, policy_wins=_STREAMS),
-    "max-length": PolicyKey(_integer(0), QUEUES, limit=True),
-    "max-length-bytes": PolicyKey(_integer(0), DESTINATIONS, limit=True, policy_wins=_STREAMS),
-    "message-ttl": PolicyKey(_integer(0, _TEN_YEARS_MS), QUEUES, limit=True),
-    "overflow": PolicyKey(_one_of("drop-head", "reject-publish", "reject-publish-dlx"), QUEUES, policy_wins=_QUORUM),
-    "stream-max-segment-size-bytes": PolicyKey(_integer(1, 3_000_000_000), _STREAMS, policy_wins=_STREAMS),
+    "max-length": PolicyKey(integer(0), QUEUES, limit=True),
+    "max-length-bytes": PolicyKey(integer(0), DESTINATIONS, limit=True, policy_wins=_STREAMS),
+    "message-ttl": PolicyKey(integer(0, TTL_MS_MAX), QUEUES, limit=True),
+    "overflow": PolicyKey(one_of("drop-head", "reject-publish", "reject-publish-dlx"), QUEUES, policy_wins=_QUORUM),
+    "stream-max-segment-size-bytes": PolicyKey(integer(1, 3_000_000_000), _STREAMS, policy_wins=_STREAMS),
 }
 
 # An operator policy may set these besides the limits.

@@ -22,6 +22,15 @@ class Position(NamedTuple):
     value: int = 0
     span_ms: int = 1
 
+    def within(self, first: int, end: int, subject: str) -> int:
+        """The offset in a log that holds `first` up to `end`, for any kind but a time."""
+        if self.kind != "offset":
+            return {"first": first, "last": max(first, end - 1), "next": end}[self.kind]
+        if not first <= self.value <= end:
+            holds = f"holds offsets {first} to {end - 1}" if first < end else f"is empty and goes on at {end}"
+            raise PositionError(f"Offset {self.value} is not in {subject}, which {holds}.")
+        return self.value
+
 
 PositionLike = Position | int | str | datetime | timedelta
 

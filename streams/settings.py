@@ -30,6 +30,12 @@ class Settings:
     memory_bytes_total: int | None = None
     """None for what the machine or its container has."""
 
+    amqp_frame_bytes_max: int = 131072
+    amqp_heartbeat_seconds: int = 60
+    channel_max: int = 2047
+    consumer_timeout_ms: int = 1_800_000
+    default_queue_type: str = "classic"
+
     stream_frame_bytes_max: int = 2**20
     stream_heartbeat_seconds: int = 60
     advertised_host: str | None = None

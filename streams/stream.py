@@ -17,7 +17,7 @@ from .cursor import Cursors
 from .destination import Destination
 from .equivalence import describe
 from .errors import NotFoundError, PreconditionFailedError, StreamDamageError
-from .position import Position, PositionError
+from .position import Position
 from .sequences import Sequences
 from .stream_arguments import check_arguments, require_same_arguments
 from .stream_row import NO_LIMIT, StreamRow, changed_row, stream_rows
@@ -130,15 +130,9 @@ class Stream(Destination):
 
     async def resolve(self, position: Position) -> int:
         """The offset of a position that a user gave. An offset outside the stream is an error."""
-        first, end = self.first_offset, self.next_offset
         if position.kind == "time":
             return await self.offset_at(position.value)
-        if position.kind != "offset":
-            return {"first": first, "last": max(first, end - 1), "next": end}[position.kind]
-        if not first <= position.value <= end:
-            holds = f"holds offsets {first} to {end - 1}" if first < end else f"is empty and goes on at {end}"
-            raise PositionError(f"Offset {position.value} is not in stream {self.name!r}, which {holds}.")
-        return position.value
+        return position.within(self.first_offset, self.next_offset, f"stream {self.name!r}")
 
     def damaged(self, damage: LogDamageError) -> StreamDamageError:
         return StreamDamageError(

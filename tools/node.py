@@ -10,6 +10,8 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
+from ..amqp_bridge.amqp091.connection import AmqpConnection
+from ..amqp_bridge.bridge import Bridge
 from ..segments.disk import LocalDisk
 from ..streams.access.user import Backend
 from ..streams.broker import Broker
@@ -30,13 +32,15 @@ class ListenError(Exception):
 
 
 class Node(Addresses):
-    """A broker that runs in this process. `broker` is its engine."""
+    """A broker that runs in this process. `broker` is its engine, and `bridge` has its queues."""
 
-    def __init__(self, broker: Broker, data_dir: Path) -> None:
+    def __init__(self, bridge: Bridge, data_dir: Path) -> None:
+        broker = bridge.broker
         listeners, settings = broker.network.listeners, broker.settings
         ports = {_name(listener): listener.port for listener in reversed(listeners)}
         super().__init__(ports, settings.default_user, settings.default_pass, settings.default_vhost)
         self.broker = broker
+        self.bridge = bridge
         self.data_dir = data_dir
         self.listening = [f"{_name(at)}={join_address(at.host, at.port)}" for at in listeners]
         if listeners and not ipaddress.ip_address(listeners[0].host).is_unspecified:
@@ -83,7 +87,7 @@ async def run_node(data_dir: Path | None, config: Config) -> AsyncIterator[Node]
                 services.listen(endpoint.protocol, sock, certificates[endpoint.tls] if endpoint.tls else None)
             for watched in certificates.values():
                 broker.commits.turns.spawn(watched.watch)
-            yield Node(broker, folder)
+            yield Node(services.bridge, folder)
 
 
 class _Services:
@@ -91,7 +95,11 @@ class _Services:
 
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
-        self._fronts: dict[str, Front] = {"stream": partial(StreamConnection, broker)}
+        self.bridge = Bridge(broker)
+        self._fronts: dict[str, Front] = {
+            "stream": partial(StreamConnection, broker),
+            "amqp": partial(AmqpConnection, self.bridge),
+        }
         self._http = HttpApi(broker)
 
     def listen(self, protocol: str, sock: socket.socket, certificates: Certificates | None) -> None:

@@ -9,6 +9,7 @@ content header  u16 class | u16 weight | u64 body size | properties
 from typing import Final
 
 from librt.strings import BytesWriter, read_u32_be, write_u16_be, write_u32_be, write_u64_be
+from mypy_extensions import u8
 
 from ..errors import PeerError
 from .replies import Reply
@@ -51,7 +52,7 @@ def frame_end(data: bytes, position: int, frame_bytes_max: int) -> int:
 
 
 def _begin(out: BytesWriter, kind: int, channel: int, size: int) -> None:
-    out.append(kind)
+    out.append(u8(kind))
     write_u16_be(out, channel)
     write_u32_be(out, size)
 
@@ -65,7 +66,7 @@ def encode_frame(kind: int, channel: int, payload: bytes) -> bytes:
 def _write_frame(out: BytesWriter, kind: int, channel: int, payload: bytes) -> None:
     _begin(out, kind, channel, len(payload))
     out.write(payload)
-    out.append(FRAME_END)
+    out.append(u8(FRAME_END))
 
 
 def write_content(out: BytesWriter, channel: int, properties: bytes, body: bytes, frame_bytes_max: int) -> None:
@@ -74,7 +75,7 @@ def write_content(out: BytesWriter, channel: int, properties: bytes, body: bytes
     write_u32_be(out, 0x003C0000)
     write_u64_be(out, len(body))
     out.write(properties)
-    out.append(FRAME_END)
+    out.append(u8(FRAME_END))
     room = frame_bytes_max - FRAME_OVERHEAD
     if len(body) > room:
         for start in range(0, len(body), room):
@@ -91,9 +92,9 @@ def write_deliver(
     write_u32_be(out, BASIC_DELIVER)
     out.write(consumer_tag)
     write_u64_be(out, delivery_tag)
-    out.append(1 if redelivered else 0)
+    out.append(u8(redelivered))
     out.write(address)
-    out.append(FRAME_END)
+    out.append(u8(FRAME_END))
 
 
 def write_publish(out: BytesWriter, channel: int, address: bytes, mandatory: bool) -> None:
@@ -101,13 +102,13 @@ def write_publish(out: BytesWriter, channel: int, address: bytes, mandatory: boo
     write_u32_be(out, BASIC_PUBLISH)
     write_u16_be(out, 0)
     out.write(address)
-    out.append(1 if mandatory else 0)
-    out.append(FRAME_END)
+    out.append(u8(mandatory))
+    out.append(u8(FRAME_END))
 
 
 def write_ack(out: BytesWriter, channel: int, delivery_tag: int, multiple: bool) -> None:
     _begin(out, METHOD, channel, 13)
     write_u32_be(out, BASIC_ACK)
     write_u64_be(out, delivery_tag)
-    out.append(1 if multiple else 0)
-    out.append(FRAME_END)
+    out.append(u8(multiple))
+    out.append(u8(FRAME_END))

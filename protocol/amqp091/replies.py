@@ -26,6 +26,10 @@ class Reply(enum.IntEnum):
         return Reply.ACCESS_REFUSED <= self <= Reply.PRECONDITION_FAILED
 
     def text(self, detail: str) -> str:
-        """`NAME - detail`, cut to fit a short string."""
-        raw = f"{self.name} - {detail}".encode(errors="replace")
-        return raw.decode() if len(raw) <= 255 else raw[:252].decode(errors="ignore") + "..."
+        return shortened(f"{self.name} - {detail}")
+
+
+def shortened(text: str) -> str:
+    """Cut to fit a short string."""
+    raw = text.encode(errors="replace")
+    return raw.decode() if len(raw) <= 255 else raw[:252].decode(errors="ignore") + "..."

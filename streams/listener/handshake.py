@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import ipaddress
-import platform
 from functools import partial
 from typing import TYPE_CHECKING, Final
 from urllib.parse import urlsplit
 
-from ... import __version__
 from ...protocol.errors import PeerError
 from ...protocol.stream import commands as c
 from ...protocol.stream.codec import encode, respond
 from ...protocol.stream.commands import Code
 from ..errors import AccessRefusedError, NotAllowedError
+from ..identity import server_properties
 
 if TYPE_CHECKING:
     from .connection import StreamConnection
 
-RABBITMQ_VERSION: Final = "4.2.5"
-"""Clients decide from `version` what they may ask for, so it names the RabbitMQ release whose behaviour we follow."""
 _FRAME_OVERHEAD_BYTES: Final = 64 * 1024
 
 
@@ -96,14 +93,7 @@ class Handshake:
 
     def _properties(self) -> dict[str, str]:
         broker = self._connection.broker
-        properties = {
-            "product": "Tailrace",
-            "version": RABBITMQ_VERSION,
-            "tailrace_version": __version__,
-            "tailrace_frame_max": str(self._largest_frame_bytes()),
-            "cluster_name": broker.cluster_name,
-            "platform": f"Python {platform.python_version()}",
-        }
+        properties = server_properties(broker.cluster_name)
         if broker.http_url is not None:
             url = urlsplit(broker.http_url)
             if url.hostname in ("0.0.0.0", "::"):

@@ -10,7 +10,7 @@ from .... import __version__
 from ....streams.alarms import DISK, MEMORY
 from ....streams.equivalence import require_name
 from ....streams.errors import NotFoundError
-from ....streams.listener.handshake import RABBITMQ_VERSION
+from ....streams.identity import RABBITMQ_VERSION
 from ....streams.network import Listener
 from ....streams.parameters import GLOBAL
 from ....streams.routing import EXCHANGE_TYPES

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ....amqp_bridge.queues.queue import Queue
+from ....amqp_bridge.session import counts
 from ....streams.destination import Destination
-from ....streams.stream import Stream
 from ....streams.vhost import VirtualHost
 from ..call import Call, Json
 from ..rates import Counts, add_up
@@ -25,8 +26,8 @@ class Depth(NamedTuple):
 
 
 def depth_of(destination: Destination) -> Depth:
-    assert isinstance(destination, Stream)
-    return Depth(destination.next_offset - destination.first_offset, 0, len(destination.feeds))
+    ready, consumers = counts(destination)
+    return Depth(ready, destination.unacknowledged if isinstance(destination, Queue) else 0, consumers)
 
 
 def show_message_stats(counts: Counts, rates: Sequence[float]) -> Json:

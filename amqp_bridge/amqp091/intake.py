@@ -1,0 +1,207 @@
+"""The publishing half of a channel: puts messages together from frames, publishes them and confirms them."""
+
+# Compiled with mypyc.
+
+from typing import Final
+
+from librt.strings import BytesWriter, read_u16_be, read_u64_be
+
+from ...protocol.amqp091.codec import encode_method
+from ...protocol.amqp091.frames import PROPERTIES_AT, write_ack, write_content
+from ...protocol.amqp091.methods import BasicNack, BasicReturn
+from ...protocol.amqp091.replies import Reply
+from ...protocol.errors import PeerError
+from ...protocol.limits import HELD_BYTES_MAX
+from ...streams.connection import Connection
+from ...streams.errors import PreconditionFailedError
+from ..message import Message, split_address
+from ..publisher import Publisher
+from ..route import Route
+
+IDLE: Final = 0
+_AWAITS_HEADER: Final = 1
+_AWAITS_BODY: Final = 2
+_BASIC_CLASS: Final = 60
+_ADMITTED_BYTES: Final = 64 * 1024
+_OBJECT_BYTES: Final = 256
+"""Roughly what Python adds to a message or a frame that is held."""
+
+
+class Allowance:
+    """What the channels of one connection share."""
+
+    def __init__(self, connection: Connection, held_bytes_max: int) -> None:
+        self._connection = connection
+        self._held_bytes_max = max(held_bytes_max, HELD_BYTES_MAX)
+        self._held_bytes = 0
+        self.admitted_bytes = 0
+        """How much more may be published without asking again. It lapses when other work runs."""
+
+    def admit(self, route: Route, size: int) -> bool:
+        blocked = route.blocked()
+        if self.admitted_bytes <= 0 or blocked is not None:
+            if not self._connection.admit(blocked):
+                return False
+            self.admitted_bytes = _ADMITTED_BYTES
+        self.admitted_bytes -= size * len(route.targets)
+        return True
+
+    def hold(self, size: int) -> None:
+        """Count memory for unfinished messages and open transactions. A negative size gives it back."""
+        if size > 0 and self._held_bytes + size > self._held_bytes_max:
+            raise PreconditionFailedError(
+                f"the open transactions and unfinished messages of this connection exceed {self._held_bytes_max} bytes"
+            )
+        self._held_bytes += size
+
+
+class Intake:
+    """The methods that take a frame return False, having changed nothing, if the connection must wait first."""
+
+    def __init__(
+        self, connection: Connection, publisher: Publisher, allowance: Allowance, number: int, frame_bytes_max: int
+    ) -> None:
+        self._connection = connection
+        self._publisher = publisher
+        self._allowance = allowance
+        self._number = number
+        self._frame_bytes_max = frame_bytes_max
+        self.state = IDLE
+        self.mailbox: str | None = None
+        self.confirms = False
+        self.held: list[tuple[Message, bool]] | None = None
+        """In a transaction, the messages that wait for its commit, and whether each is mandatory."""
+        self.published = 0
+        self.returned = 0
+        self.sequence = 0
+        self.confirmed = 0
+        self._refused: list[int] = []
+        self._held_bytes = 0
+
+        self._address = b""
+        self._mandatory = False
+        self._properties = b""
+        self._missing_bytes = 0
+        self._parts: list[bytes] = []
+        self._part_bytes = 0
+
+    def resume(self) -> None:
+        """Other work may have run since the last frame."""
+        self._publisher.refresh()
+        self._allowance.admitted_bytes = 0
+
+    def begin(self, data: bytes, start: int, end: int) -> None:
+        """Take the arguments of a basic.publish."""
+        key_at = start + 3 + data[start + 2] if start + 2 < end else end
+        if key_at >= end or key_at + data[key_at] + 2 != end:
+            raise PeerError("cannot decode basic.publish: the frame has the wrong size", Reply.FRAME_ERROR)
+        if data[end - 1] & 2:
+            raise PeerError("immediate=true", Reply.NOT_IMPLEMENTED)
+        self._address = data[start + 2 : end - 1]
+        self._mandatory = data[end - 1] & 1 != 0
+        self.state = _AWAITS_HEADER
+
+    def header(self, data: bytes, start: int, end: int) -> bool:
+        if self.state != _AWAITS_HEADER or end - start < PROPERTIES_AT or read_u16_be(data, start) != _BASIC_CLASS:
+            raise PeerError("a content header came out of turn", Reply.UNEXPECTED_FRAME)
+        self._missing_bytes = int(read_u64_be(data, start + 4))
+        self._publisher.check_size(self._missing_bytes)
+        self._properties = data[start + PROPERTIES_AT : end]
+        if not self._missing_bytes:
+            return self._finish(b"")
+        self.state = _AWAITS_BODY
+        return True
+
+    def body(self, data: bytes, start: int, end: int) -> bool:
+        size = end - start
+        if self.state != _AWAITS_BODY or size > self._missing_bytes:
+            raise PeerError("a content body came out of turn, or is longer than announced", Reply.UNEXPECTED_FRAME)
+        if size == self._missing_bytes:
+            return self._finish(b"".join([*self._parts, data[start:end]]) if self._parts else data[start:end])
+        self._allowance.hold(size + _OBJECT_BYTES)
+        self._part_bytes += size + _OBJECT_BYTES
+        self._parts.append(data[start:end])
+        self._missing_bytes -= size
+        return True
+
+    def _finish(self, body: bytes) -> bool:
+        message = self._publisher.prepare(self._address, self._properties, body, self.mailbox)
+        route = self._publisher.route(message)
+        size = len(body) + len(self._properties) + _OBJECT_BYTES
+        if not self._allowance.admit(route, size):
+            return False
+        self.state = IDLE
+        if self._parts:
+            self._drop_parts()
+        if self.held is not None:
+            self._allowance.hold(size)
+            self._held_bytes += size
+            self.held.append((message, self._mandatory))
+            return True
+        is_accepted = self._put(route, message, self._mandatory)
+        if self.confirms:
+            self.sequence += 1
+            if not is_accepted:
+                self._refused.append(self.sequence)
+        return True
+
+    def _put(self, route: Route, message: Message, mandatory: bool) -> bool:
+        self.published += 1
+        if mandatory and not route.targets:
+            self.returned += 1
+            exchange, key = split_address(message.address)
+            out = BytesWriter()
+            out.write(encode_method(self._number, BasicReturn(Reply.NO_ROUTE, "NO_ROUTE", exchange, key)))
+            write_content(out, self._number, message.properties, message.body, self._frame_bytes_max)
+            self._connection.send(out.getvalue())
+        return route.put(message)
+
+    def confirm(self, sequence: int) -> None:
+        """Everything up to `sequence` is committed."""
+        if not self.confirms or sequence <= self.confirmed:
+            return
+        out = BytesWriter()
+        refused = [number for number in self._refused if number <= sequence]
+        del self._refused[: len(refused)]
+        for number in refused:
+            self._ack(out, number - 1)
+            out.write(encode_method(self._number, BasicNack(number)))
+            self.confirmed = number
+        self._ack(out, sequence)
+        self._connection.send(out.getvalue())
+
+    def _ack(self, out: BytesWriter, sequence: int) -> None:
+        if sequence > self.confirmed:
+            write_ack(out, self._number, sequence, sequence > self.confirmed + 1)
+            self.confirmed = sequence
+
+    def route_held(self) -> list[Route] | None:
+        """The first step of a commit, which can still fail or, with None, have to wait."""
+        self.resume()
+        routes = [self._publisher.route(message) for message, _ in self.held or []]
+        for route in routes:
+            if not self._allowance.admit(route, 0):
+                return None
+        return routes
+
+    def commit(self, routes: list[Route]) -> bool:
+        """Return whether every queue took its copy."""
+        held = self.held or []
+        self.roll_back()
+        taken = [self._put(routes[number], message, mandatory) for number, (message, mandatory) in enumerate(held)]
+        return all(taken)
+
+    def roll_back(self) -> None:
+        if self.held:
+            self.held = []
+            self._allowance.hold(-self._held_bytes)
+            self._held_bytes = 0
+
+    def close(self) -> None:
+        self.confirms = False
+        self.roll_back()
+        self._drop_parts()
+
+    def _drop_parts(self) -> None:
+        self._allowance.hold(-self._part_bytes)
+        self._parts, self._part_bytes = [], 0

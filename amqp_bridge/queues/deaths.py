@@ -1,0 +1,71 @@
+"""What dying does to a message: its new address, and its history in the `x-death` header."""
+
+from typing import NamedTuple, cast
+
+from ...protocol.amqp091.properties import Properties, decode_properties, encode_properties
+from ...protocol.amqp091.tables import Table, Timestamp, Value
+from ..copies import blind_keys, visible_keys
+from ..message import COPIED, DIED, Message, join_address, split_address
+
+
+class DeadLetter(NamedTuple):
+    message: Message
+    properties: Properties
+    keys: list[str]
+    history: list[Table]
+    """Latest first."""
+
+    def would_cycle(self, queue: str) -> bool:
+        """Whether going to `queue` closes a loop that no consumer has a part in, and so would never end."""
+        for death in self.history:
+            if death["reason"] == "rejected":
+                return False
+            if death["queue"] == queue:
+                return True
+        return False
+
+
+def dead_letter(message: Message, queue: str, reason: str, exchange: str, key: str | None, now_ms: int) -> DeadLetter:
+    """Readdress a message that died in `queue`. With no `key` it keeps all of its own."""
+    properties = decode_properties(message.properties)
+    headers = properties.headers = properties.headers or {}
+    old_exchange = split_address(message.address)[0]
+    keys = visible_keys(message)
+
+    history = _history(headers.get("x-death")) if message.flags & DIED else []
+    death = next((each for each in history if (each["queue"], each["reason"]) == (queue, reason)), None)
+    if death is None:
+        death = {
+            "count": 1,
+            "reason": reason,
+            "queue": queue,
+            "time": Timestamp(now_ms // 1000),
+            "exchange": old_exchange,
+            "routing-keys": [*keys],
+        }
+        if properties.expiration is not None:
+            death["original-expiration"] = properties.expiration
+    else:
+        history.remove(death)
+        death["count"] = cast(int, death["count"]) + 1
+    history.insert(0, death)
+    headers["x-death"] = [*history]
+    for end in ("last",) if message.flags & DIED else ("first", "last"):
+        headers |= {f"x-{end}-death-reason": reason, f"x-{end}-death-queue": queue}
+        headers[f"x-{end}-death-exchange"] = old_exchange
+    properties.expiration = None
+
+    flags, blind_copies = message.flags | DIED, message.blind_copies
+    if key is not None:
+        headers.pop("CC", None)
+        keys, flags, blind_copies = [key], flags & ~COPIED, b""
+    letter = Message(join_address(exchange, keys[0]), encode_properties(properties), message.body)
+    letter.flags, letter.priority, letter.blind_copies = flags, message.priority, blind_copies
+    return DeadLetter(letter, properties, keys + blind_keys(letter), history)
+
+
+def _history(header: Value) -> list[Table]:
+    """A message from a stream can hold anything here."""
+    items = header if isinstance(header, list) else []
+    tables = [item for item in items if isinstance(item, dict) and item.keys() >= {"queue", "reason", "count"}]
+    return [table for table in tables if isinstance(table["count"], int)]
