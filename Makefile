@@ -25,7 +25,7 @@ check: $(VENV)/installed-dev
 	for part in __init__.py __main__.py amqp_bridge protocol segments streams tools; do \
 		cp -R "$(CURDIR)/$$part" tailrace; done && \
 	"$(CURDIR)/$(VENV)/bin/mypy" --config-file "$(CURDIR)/pyproject.toml" --cache-dir "$(CURDIR)/.mypy_cache" -p tailrace && \
-	"$(CURDIR)/$(VENV)/bin/lint-imports" --config "$(CURDIR)/pyproject.toml" --no-cache
+	"$(CURDIR)/$(VENV)/bin/lint-imports" "$(CURDIR)/pyproject.toml" --no-cache
 
 bench: $(WHEEL_VENV)/installed
 	cd tests && ../$(WHEEL_VENV)/bin/python -m benchmarks $(ARGS)

@@ -1,6 +1,7 @@
 """Maps the repository root to the package `tailrace`, and compiles the per-message loops into a wheel."""
 
 import contextlib
+import glob
 import os
 import re
 import sys
@@ -65,8 +66,8 @@ class BuildWithoutThisScript(build_py):
 
 
 def data_files(layer: str) -> list[str]:
-    paths = (path for path in Path(layer).rglob("*") if path.is_file() and path.suffix not in (".py", ".pyc"))
-    return [str(path.relative_to(layer)) for path in paths]
+    paths = glob.glob("**", root_dir=layer, recursive=True)  # It leaves out hidden files, such as tools' caches.
+    return [path for path in paths if Path(layer, path).is_file() and not path.endswith((".py", ".pyc"))]
 
 
 with tempfile.TemporaryDirectory() as folder:

@@ -46,7 +46,7 @@ def parse_position(given: PositionLike, now_ms: int | None = None) -> Position:
     match given.strip() if isinstance(given, str) else given:
         case Position() as position:
             return position
-        case "first" | "last" | "next" as kind:
+        case str("first" | "last" | "next" as kind):
             return Position(kind)
         case int(offset) if 0 <= offset < 2**63:
             return Position("offset", offset)

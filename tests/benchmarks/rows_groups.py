@@ -20,7 +20,7 @@ def commits_beside_stored_groups(bench):
         with bench.fresh() as broker:
             bench.load(broker, "events", "stream-publish n=1 size=100")
             bench.load(broker, "events", f"stream-groups n={groups}")
-            rates.append(bench.load(broker, "events", "stream-tail n=5000 size=100 batch=1 window=1 readers=1 store=1"))
+            rates.append(bench.load(broker, "events", "stream-tail n=2000 size=100 batch=1 window=1 readers=1 store=1"))
     return rates
 
 
