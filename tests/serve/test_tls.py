@@ -1,0 +1,147 @@
+"""TLS on every listener, client certificates, and renewal."""
+
+import socket
+import ssl
+
+import httpx
+import pika
+import pytest
+import rstream
+
+from support.asyncio_tests import on_asyncio, until
+from support.certificates import Authority
+from support.programs import eventually
+from support.servers import BrokerProcess
+from tailrace.streams.client import ClientError, connect
+
+LISTENERS = "listeners.ssl.1 = 0\nstream.listeners.ssl.1 = 0\nmanagement.ssl.port = 0\n"
+SECURE = ["stream+tls", "amqp+tls", "http+tls"]
+MUTUAL = """
+ssl_options.verify = verify_peer
+ssl_options.versions.1 = tlsv1.2
+auth_mechanisms.1 = EXTERNAL
+auth_mechanisms.2 = PLAIN
+ssl_cert_login_from = common_name
+default_user = billing
+"""
+
+
+@pytest.fixture(scope="module")
+def authority(tmp_path_factory):
+    return Authority(tmp_path_factory.mktemp("authority"))
+
+
+@pytest.fixture(scope="module")
+def secure(authority, tmp_path_factory):
+    with BrokerProcess(tmp_path_factory.mktemp("broker"), config=LISTENERS + authority.config) as broker:
+        yield broker
+
+
+@pytest.fixture(scope="module")
+def mutual(authority, tmp_path_factory):
+    with BrokerProcess(tmp_path_factory.mktemp("broker"), config=LISTENERS + authority.config + MUTUAL) as broker:
+        yield broker
+
+
+def handshake(broker, listener, context):
+    """The certificate that the broker shows."""
+    with (
+        socket.create_connection((broker.host, broker.ports[listener]), timeout=20) as plain,
+        context.wrap_socket(plain, server_hostname="localhost") as connection,
+    ):
+        return connection.getpeercert()
+
+
+def amqp(broker, context, **options):
+    tls = pika.SSLOptions(context, "localhost")
+    return pika.BlockingConnection(
+        pika.ConnectionParameters(broker.host, broker.ports["amqp+tls"], ssl_options=tls, **options)
+    )
+
+
+@on_asyncio
+async def test_stream_client(secure, authority, name):
+    address = secure.host, secure.ports["stream+tls"]
+    options = {"username": "guest", "password": "guest", "ssl_context": authority.client_context()}
+    sent, found = [bytes([n]) * 20_000 for n in range(40)], []
+    async with rstream.Producer(*address, **options) as producer, rstream.Consumer(*address, **options) as consumer:
+        await producer.create_stream(name)
+        await consumer.subscribe(name, lambda message, _: found.append(message))
+        await producer.send_batch(name, sent)
+        await until(lambda: len(found) >= len(sent))
+    assert found == sent
+
+
+def test_amqp_client(secure, authority, name):
+    with amqp(secure, authority.client_context()) as connection:
+        channel = connection.channel()
+        channel.confirm_delivery()
+        channel.queue_declare(name, durable=True)
+        channel.basic_publish("", name, b"x" * 1_000_000)
+        assert channel.basic_get(name, auto_ack=True)[2] == b"x" * 1_000_000
+
+
+def test_http_client(secure, authority):
+    url = f"https://localhost:{secure.ports['http+tls']}/api/whoami"
+    assert httpx.get(url, auth=("guest", "guest"), verify=authority.client_context()).json()["name"] == "guest"
+
+
+def test_the_command_line_checks_the_certificate(secure, authority, cli, name):
+    uri = f"rabbitmq-stream+tls://localhost:{secure.ports['stream+tls']}"
+    assert b"certificate" in cli("publish", name, "--uri", uri, stdin=b"a\n", status=1).stderr
+    uri += f"?cacertfile={authority.cacertfile}"
+    cli("publish", name, "--uri", uri, stdin=b"b\n")
+    assert cli("replay", name, "--uri", uri).stdout == b"b\n"
+
+
+@pytest.mark.parametrize("listener", SECURE)
+def test_only_a_trusted_certificate_and_an_allowed_version_get_in(mutual, authority, listener, tmp_path):
+    stranger, too_new = authority.client_context(), authority.client_context("billing")
+    stranger.load_cert_chain(*Authority(tmp_path).issue("billing"))
+    too_new.minimum_version = ssl.TLSVersion.TLSv1_3
+    for context in (authority.client_context(), stranger, too_new):
+        with pytest.raises((ssl.SSLError, ConnectionError)):
+            handshake(mutual, listener, context)
+    assert handshake(mutual, listener, authority.client_context("billing"))
+
+
+def test_external_login_over_amqp(mutual, authority):
+    external = pika.credentials.ExternalCredentials()
+    with amqp(mutual, authority.client_context("billing"), credentials=external) as connection:
+        assert connection.channel().is_open
+    with pytest.raises(pika.exceptions.ProbableAuthenticationError):
+        amqp(mutual, authority.client_context("nobody"), credentials=external)
+
+
+async def test_external_login_over_the_stream_protocol(mutual, authority, name):
+    uri = f"rabbitmq-stream+tls://localhost:{mutual.ports['stream+tls']}?auth_mechanism=external"
+    async with connect(uri, ssl_context=authority.client_context("billing")) as client:
+        assert await client.create_stream(name)
+    with pytest.raises(ClientError):
+        async with connect(uri, ssl_context=authority.client_context("nobody")):
+            pass
+
+
+def test_a_renewed_certificate_is_picked_up_and_a_broken_one_is_not(start_broker, tmp_path):
+    authority = Authority(tmp_path)
+    broker = start_broker(config=LISTENERS + authority.config)
+
+    def serial_numbers():
+        return {handshake(broker, listener, authority.client_context())["serialNumber"] for listener in SECURE}
+
+    first = serial_numbers()
+    with amqp(broker, authority.client_context()) as connection:
+        (tmp_path / "server.pem").write_text("half a renewal")
+        eventually(lambda: "The earlier certificate stays in use" in broker.log)
+        assert serial_numbers() == first
+        authority.issue("server")
+        eventually(lambda: serial_numbers().isdisjoint(first))
+        assert connection.channel().is_open
+
+
+def test_a_key_that_does_not_fit_is_named(authority, cli, tmp_path):
+    _, other_key = authority.issue("other")
+    (tmp_path / "conf").write_text(f"{LISTENERS}{authority.config}ssl_options.keyfile = {other_key}")
+    ports = ["--stream-port=0", "--amqp-port=0", "--http-port=0"]
+    refusal = cli("serve", "--temporary", "--config", tmp_path / "conf", *ports, status=1).stderr.decode()
+    assert f"with the key {other_key}: key values mismatch." in refusal
