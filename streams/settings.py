@@ -10,6 +10,10 @@ class Settings:
 
     default_user: str = "guest"
     default_pass: str = "guest"
+    default_user_tags: tuple[str, ...] = ("administrator",)
+    default_configure: str = ".*"
+    default_write: str = ".*"
+    default_read: str = ".*"
     default_vhost: str = "/"
     loopback_users: tuple[str, ...] = ("guest",)
     auth_mechanisms: tuple[str, ...] = ("PLAIN", "AMQPLAIN", "ANONYMOUS")

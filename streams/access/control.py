@@ -162,8 +162,9 @@ class Access:
         # A slow hash does nothing for a password that everyone knows, and would delay every first start.
         algorithm = RABBITMQ_DEFAULT if settings.default_pass == _GUEST else SLOW
         password = make_hash(settings.default_pass.encode(), algorithm)
-        self.accounts.put_user(settings.default_user, password, ["administrator"])
-        self.accounts.set_permission(settings.default_user, settings.default_vhost, Permission(".*", ".*", ".*"))
+        self.accounts.put_user(settings.default_user, password, list(settings.default_user_tags))
+        permission = Permission(settings.default_configure, settings.default_write, settings.default_read)
+        self.accounts.set_permission(settings.default_user, settings.default_vhost, permission)
 
 
 def _checked_name(kind: Kind, name: str) -> str:

@@ -88,12 +88,12 @@ class Bench(contextlib.ExitStack):
         finally:
             shutil.rmtree(folder)
 
-    def load(self, server, name, command, port=None):
+    def load(self, server, name, command, tls=False):
         """Run a command of load.c, with `n` scaled. Returns messages, or round trips at the median, per second."""
         mode, *options = command.split()
-        port = port or (server.stream_port if mode.startswith("stream") else server.amqp_port)
+        port = server.ports[("stream" if mode.startswith("stream") else "amqp") + ("+tls" if tls else "")]
         arguments = [mode, f"port={port}", f"name={name}", *map(self._adjusted, options)]
-        done = subprocess.run([self._load_program, *arguments], capture_output=True, text=True)
+        done = subprocess.run([self._load_program(tls), *arguments], capture_output=True, text=True)
         if done.returncode:
             raise RuntimeError(f"load {' '.join(arguments)}: {done.stdout.strip()}")
         result = json.loads(done.stdout)
@@ -107,10 +107,11 @@ class Bench(contextlib.ExitStack):
         factors |= {"n": self.scale, "offset": self.scale}
         return f"{key}={max(1, int(int(value) * factors[key]))}" if key in factors and value != "0" else option
 
-    @functools.cached_property
-    def _load_program(self):
-        program = self.scratch / "load"
-        subprocess.run(["cc", "-O2", "-o", program, Path(__file__).with_name("load.c")], check=True)
+    def _load_program(self, tls):
+        program = self.scratch / ("load-tls" if tls else "load")
+        if not program.exists():
+            options = ["-DTLS", "-lssl"] if tls else []
+            subprocess.run(["cc", "-O2", "-o", program, Path(__file__).with_name("load.c"), *options], check=True)
         return program
 
 

@@ -14,6 +14,7 @@
 //   queue-flow       queue-publish and queue-drain at once
 //   queue-latency    port name n size type
 //
+// Built with -DTLS -lssl, it speaks TLS, and checks no certificate.
 // store=1 makes each reader a group of its own, which stores its offset after every chunk.
 // props=1 gives every message its own message-id and headers, as Celery and most frameworks do.
 #define _GNU_SOURCE
@@ -27,11 +28,15 @@
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
+#ifdef TLS
+#include <fcntl.h>
+#include <openssl/ssl.h>
+#endif
 
 typedef uint8_t u8;
 typedef uint64_t u64;
 typedef struct { u8 *p; size_t start, end, cap; } Buf;
-typedef struct { int fd; Buf in, out; u64 seen, last_tag; char group[24]; } Conn;
+typedef struct { int fd; Buf in, out; u64 seen, last_tag; char group[24]; void *tls; } Conn;
 
 static int argc_; static char **argv_;
 static u8 noise[1 << 22];
@@ -62,12 +67,37 @@ static inline u64 get(const u8 *p, int width) { u64 v = 0; while (width--) v = v
 static inline void put(Buf *b, int width, u64 v) { room(b, width); set(b->p + b->end, width, v); b->end += width; }
 static void str(Buf *b, int width, const char *s) { put(b, width, strlen(s)); raw(b, s, strlen(s)); }
 
+#ifdef TLS
+static void secure(Conn *c) {
+    c->tls = SSL_new(SSL_CTX_new(TLS_client_method()));
+    SSL_set_mode(c->tls, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+    if (!SSL_set_fd(c->tls, c->fd) || SSL_connect(c->tls) != 1) die("the TLS handshake failed");
+    fcntl(c->fd, F_SETFL, O_NONBLOCK);
+}
+// Each call of `step` moves one record. A read stops while a whole one still fits, so that none waits where poll cannot see it.
+static ssize_t move_records(Conn *c, int (*step)(SSL *, void *, int), u8 *p, size_t n, size_t spare) {
+    size_t done = 0; int k = 0;
+    while (done + spare < n && (k = step(c->tls, p + done, n - done)) > 0) done += k;
+    if (done) return done;
+    int why = SSL_get_error(c->tls, k);
+    errno = why == SSL_ERROR_WANT_READ || why == SSL_ERROR_WANT_WRITE ? EAGAIN : EPIPE;
+    return -1;
+}
+static int write_record(SSL *tls, void *p, int n) { return SSL_write(tls, p, n); }
+static ssize_t transmit(Conn *c, u8 *p, size_t n) { return move_records(c, write_record, p, n, 0); }
+static ssize_t receive(Conn *c, u8 *p, size_t n) { return move_records(c, SSL_read, p, n, 16384); }
+#else
+static void secure(Conn *c) { (void)c; }
+static ssize_t transmit(Conn *c, u8 *p, size_t n) { return send(c->fd, p, n, MSG_DONTWAIT | MSG_NOSIGNAL); }
+static ssize_t receive(Conn *c, u8 *p, size_t n) { return recv(c->fd, p, n, 0); }
+#endif
 static void dial(Conn *c) {
     struct sockaddr_in a = {.sin_family = AF_INET, .sin_port = htons(number("port", 0)), .sin_addr = {htonl(INADDR_LOOPBACK)}};
     int on = 1;
     c->fd = socket(AF_INET, SOCK_STREAM, 0);
     if (connect(c->fd, (void *)&a, sizeof a)) die("cannot connect");
     setsockopt(c->fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    secure(c);
 }
 // Sends what each connection has queued, then waits until one of them can make progress.
 static void pump(Conn *cs, int n, int wait) {
@@ -75,7 +105,7 @@ static void pump(Conn *cs, int n, int wait) {
     for (int i = 0; i < n; i++) {
         Buf *o = &cs[i].out;
         if (o->end > o->start) {
-            ssize_t k = send(cs[i].fd, o->p + o->start, o->end - o->start, MSG_DONTWAIT | MSG_NOSIGNAL);
+            ssize_t k = transmit(cs + i, o->p + o->start, o->end - o->start);
             if (k < 0 && errno != EAGAIN) die("the broker closed the connection");
             if (k > 0) o->start += k;
         }
@@ -88,7 +118,8 @@ static void pump(Conn *cs, int n, int wait) {
         Buf *b = &cs[i].in;
         if (b->start > 1 << 18) { memmove(b->p, b->p + b->start, b->end - b->start); b->end -= b->start; b->start = 0; }
         room(b, 1 << 18);
-        ssize_t k = recv(cs[i].fd, b->p + b->end, 1 << 18, 0);
+        ssize_t k = receive(cs + i, b->p + b->end, 1 << 18);
+        if (k < 0 && errno == EAGAIN) continue;
         if (k <= 0) die("the broker closed the connection");
         b->end += k;
     }

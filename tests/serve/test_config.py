@@ -51,8 +51,8 @@ def test_quotes_includes_and_variables(load, tmp_path, monkeypatch):
     monkeypatch.setenv("WHO", "admin")
     (tmp_path / "conf.d").mkdir()
     (tmp_path / "conf.d/20.conf").write_text("cluster_name = second")
-    (tmp_path / "conf.d/10.conf").write_text("cluster_name = first\ndefault_user = $(WHO)")
-    settings = load("default_pass = 'a#$(WHO)'\ninclude conf.d/*.conf").settings
+    (tmp_path / "conf.d/10.conf").write_text("cluster_name = first\ndefault_user = $(WHO)\ndefault_pass = a")
+    settings = load("include conf.d/*.conf\ndefault_pass = 'a#$(WHO)'").settings
     assert (settings.default_user, settings.default_pass, settings.cluster_name) == ("admin", "a#$(WHO)", "second")
     assert load_config(tmp_path / "conf.d", Overrides(None, {}, 0)).settings.cluster_name == "second"
 
@@ -65,6 +65,8 @@ def test_quotes_includes_and_variables(load, tmp_path, monkeypatch):
         ("listener.tcp.1 = 1", "The nearest known key is listeners.tcp.1."),
         ("default_pass = se#cret", "line 1: a # would cut the value of default_pass short"),
         ("default_pass = 'secret", "the quotes around the value of default_pass do not match"),
+        ("default_user = app", "give default_pass too"),
+        ("default_permissions.read = (", "not a valid regular expression"),
         ("default_pass =", "default_pass has no value"),
         ("default_pass = $(NO_SUCH_VARIABLE)", "the environment variable NO_SUCH_VARIABLE is not set"),
         ("stream.heartbeat = soon", "line 1: stream.heartbeat: expected a whole number from 1 to 65535, not 'soon'."),

@@ -54,7 +54,7 @@ ENTRIES = [
     f"dn: {BASE}\nobjectClass: dcObject\nobjectClass: organization\no: Example\n",
     f"dn: {PEOPLE}\nobjectClass: organizationalUnit\n",
     f"dn: {GROUPS}\nobjectClass: organizationalUnit\n",
-    *map(person, ["alice", "bob", "carol", "dave"]),
+    *map(person, ["alice", "bob", "carol", "dave", "erin"]),
     person("o,(brien)*", r"o\,(brien)*"),
     group("admins", f"uid=alice,{PEOPLE}"),
     group("Shop-users", f"uid=alice,{PEOPLE}", f"uid=bob,{PEOPLE}", f"uid=carol,{PEOPLE}"),
@@ -191,6 +191,19 @@ async def test_changes_in_the_directory_reach_users_who_are_connected(slapd, mon
             await a_minute_later(node, monkeypatch)
         assert (carol.may_enter("shop"), carol.tags) == (False, [])
         assert await log_in(node, "carol") is None
+
+
+async def test_a_user_who_is_removed_loses_the_connection(slapd):
+    cache = {"auth_backends.1": "cache", "auth_cache.cached_backend": "ldap", "auth_cache.cache_ttl": 1000}
+    async with slapd.broker(cache) as node:
+        async with connect(f"rabbitmq-stream://erin:erin-password@{node.host}:{node.stream_port}"):
+            assert node.broker.connections
+            with slapd.administrator() as directory:
+                directory.delete_s(f"uid=erin,{PEOPLE}")
+            with trio.fail_after(30):
+                while node.broker.connections:  # noqa: ASYNC110
+                    await trio.sleep(0.05)
+        assert await log_in(node, "erin") is None
 
 
 async def test_a_certificate_names_a_user_of_the_directory(slapd):

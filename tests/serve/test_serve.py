@@ -109,6 +109,15 @@ async def test_in_process_broker_keeps_its_data_and_takes_a_configuration(tmp_pa
                 pass
 
 
+async def test_the_default_user_can_be_given_less():
+    config = {"default_user_tags.monitoring": True, "default_permissions.configure": "^own-"}
+    async with tailrace.open_broker(config=config) as node, connect(node.stream_uri) as client:
+        assert (await node.broker.access.accounts.authorize("guest")).tags == ("monitoring",)
+        assert await client.create_stream("own-events")
+        with pytest.raises(ClientError):
+            await client.create_stream("events")
+
+
 async def test_an_error_leaves_the_in_process_broker_as_itself():
     with pytest.raises(KeyError):
         async with tailrace.open_broker() as node:

@@ -23,6 +23,7 @@ auth_mechanisms.1 = EXTERNAL
 auth_mechanisms.2 = PLAIN
 ssl_cert_login_from = common_name
 default_user = billing
+default_pass = secret
 """
 
 
@@ -137,6 +138,24 @@ def test_a_renewed_certificate_is_picked_up_and_a_broken_one_is_not(start_broker
         authority.issue("server")
         eventually(lambda: serial_numbers().isdisjoint(first))
         assert connection.channel().is_open
+
+
+def test_revocation_a_locked_key_and_chosen_ciphers(start_broker, tmp_path):
+    authority = Authority(tmp_path)
+    good, revoked, other_cipher = (authority.client_context(name) for name in ("good", "revoked", "other"))
+    other_cipher.set_ciphers("ECDHE-ECDSA-AES256-GCM-SHA384")
+    authority.revoke(tmp_path / "revoked.pem")
+    authority.lock_key(b"open sesame")
+    options = """
+        ssl_options.crl_check = peer
+        ssl_options.password = open sesame
+        ssl_options.ciphers.1 = ECDHE-ECDSA-AES128-GCM-SHA256
+    """
+    broker = start_broker(config=LISTENERS + authority.config + MUTUAL + options)
+    assert handshake(broker, "amqp+tls", good)
+    for context in (revoked, other_cipher):
+        with pytest.raises((ssl.SSLError, ConnectionError)):
+            handshake(broker, "amqp+tls", context)
 
 
 def test_a_key_that_does_not_fit_is_named(authority, cli, tmp_path):

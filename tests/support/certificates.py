@@ -1,8 +1,12 @@
 """An authority of the tests' own, with its certificates in files."""
 
+import datetime
 import ssl
+from pathlib import Path
 
 import trustme
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 
 
 class Authority:
@@ -21,6 +25,21 @@ class Authority:
         issued.cert_chain_pems[0].write_to_path(paths[0])
         issued.private_key_pem.write_to_path(paths[1])
         return paths
+
+    def revoke(self, certfile):
+        """Append a revocation list that holds this certificate to `cacertfile`."""
+        now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
+        issued = x509.load_pem_x509_certificate(Path(certfile).read_bytes())
+        entry = x509.RevokedCertificateBuilder(issued.serial_number, now - day).build()
+        revoked = x509.CertificateRevocationListBuilder(issued.issuer, now - day, now + day, [], [entry])
+        key = serialization.load_pem_private_key(self._authority.private_key_pem.bytes(), None)
+        with open(self.cacertfile, "ab") as file:
+            file.write(revoked.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM))
+
+    def lock_key(self, password):
+        key = serialization.load_pem_private_key(Path(self.keyfile).read_bytes(), None)
+        form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+        Path(self.keyfile).write_bytes(key.private_bytes(*form, serialization.BestAvailableEncryption(password)))
 
     def client_context(self, name=None):
         context = ssl.create_default_context(cafile=self.cacertfile)

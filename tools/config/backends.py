@@ -13,7 +13,7 @@ from ...streams.access.ldap.queries import (
 )
 from ...streams.access.ldap.settings import Credentials, LdapSettings
 from .source import Fields, Source
-from .values import boolean, file, milliseconds, one_of, port, unless
+from .values import boolean, file, integer, milliseconds, one_of, port, unless
 
 # Pairs of the backend that checks the password and the one that gives the rights.
 Chain = list[tuple[str, str]]
@@ -62,9 +62,15 @@ def read_backends(source: Source) -> tuple[Chain, LdapSettings | None]:
 
 
 def _read_chain(source: Source) -> Chain:
+    # Logins are always remembered, so RabbitMQ's cache backend only stands for the one behind it.
+    cached = source.get("auth_cache.cached_backend", one_of("internal", "ldap")) or "internal"
+
+    def read(text: str) -> str:
+        backend = text.removeprefix("rabbit_auth_backend_")
+        return cached if backend == "cache" else one_of("internal", "ldap")(backend)
+
     links: dict[str, dict[str, str]] = {}
-    read = one_of("internal", "ldap")
-    for name, backend in source.group("auth_backends", lambda t: read(t.removeprefix("rabbit_auth_backend_"))).items():
+    for name, backend in source.group("auth_backends", read).items():
         number, _, role = name.partition(".")
         if role not in ("", "authn", "authz"):
             raise source.error(f"auth_backends.{name}", f"expected auth_backends.{number}, or its .authn or .authz")
@@ -80,6 +86,7 @@ def _read_chain(source: Source) -> Chain:
 def _read_ldap(source: Source) -> LdapSettings:
     ldap = LdapSettings(
         **source.fields(_LDAP_KEYS, "auth_ldap."),
+        **source.fields({"auth_cache.cache_ttl": ("refresh_seconds", lambda text: integer(1000)(text) / 1000)}),
         servers=tuple(source.group("auth_ldap.servers", str).values()),
         dn_lookup_bind=_read_credentials(source, "auth_ldap.dn_lookup_bind"),
         other_bind=_read_credentials(source, "auth_ldap.other_bind"),

@@ -4,12 +4,15 @@ from typing import Final
 
 from ...streams.settings import Settings
 from .source import Fields, Source
-from .values import boolean, integer, number, one_of, port, share, size, unless
+from .values import boolean, integer, number, one_of, pattern, port, share, size, unless
 
 KEYS: Final[Fields] = {
     "cluster_name": ("cluster_name", str),
     "default_user": ("default_user", str),
     "default_pass": ("default_pass", str),
+    "default_permissions.configure": ("default_configure", pattern),
+    "default_permissions.write": ("default_write", pattern),
+    "default_permissions.read": ("default_read", pattern),
     "default_vhost": ("default_vhost", str),
     "anonymous_login_user": ("anonymous_login_user", str),
     "anonymous_login_pass": ("anonymous_login_pass", str),
@@ -45,6 +48,10 @@ def read_settings(source: Source) -> Settings:
     fields = source.fields(KEYS)
     if "disk_free_bytes_min" in fields:  # As in RabbitMQ, the absolute limit wins.
         fields.pop("disk_free_memories_min", None)
+    if fields.get("default_user", "guest") != "guest" and "default_pass" not in fields:
+        raise source.error("default_user", "give default_pass too, or this user's password would be guest")
+    if tags := source.group("default_user_tags", boolean):
+        fields["default_user_tags"] = tuple(tag for tag, is_given in tags.items() if is_given)
     if mechanisms := source.group("auth_mechanisms", one_of("PLAIN", "AMQPLAIN", "ANONYMOUS", "EXTERNAL")):
         fields["auth_mechanisms"] = tuple(mechanisms.values())
     limited = {} if source.is_none("loopback_users") else dict.fromkeys(Settings.loopback_users, True)

@@ -23,6 +23,7 @@ FOREIGN_KEYS: Final = {
         "vhost_restart_strategy",
         "vm_memory_calculation_strategy",
         "vm_memory_high_watermark_paging_ratio",
+        "auth_cache.cache_module",
         "auth_ldap.connection_pool_size",
         "auth_ldap.idle_timeout",
         "auth_ldap.log",
@@ -33,11 +34,14 @@ FOREIGN_KEYS: Final = {
             "bypass_pem_cache",
             "client_renegotiation",
             "depth",
+            "dhfile",
+            "hostname_verification",
             "honor_ecc_order",
             "log_alert",
             "log_level",
             "reuse_sessions",
             "secure_renegotiate",
+            "sni",
         )
     ),
     "it only tunes RabbitMQ's storage or its Erlang cluster": (
@@ -59,6 +63,7 @@ FOREIGN_KEYS: Final = {
         "stream.read_ahead",
         "stream.replication.*",
     ),
+    "the time for a handshake is fixed": ("handshake_timeout", "ssl_handshake_timeout"),
     "counts here are always current": (
         "collect_statistics*",
         "management.db_cache_multiplier",

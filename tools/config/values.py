@@ -5,6 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Final, NamedTuple
 
+from ...streams.errors import PreconditionFailedError
+from ...streams.patterns import compile_pattern
+
 _UNITS: Final = {"": 1, "b": 1} | {
     letter + suffix: base**power
     for power, letter in enumerate("kmgt", 1)
@@ -78,6 +81,14 @@ def unless(word: str, read: Callable[[str], object]) -> Callable[[str], object]:
 def address(text: str) -> Address:
     host, colon, number = text.rpartition(":")
     return Address(host.strip("[]") if colon else None, port(number))
+
+
+def pattern(text: str) -> str:
+    try:
+        compile_pattern(text)
+    except PreconditionFailedError as error:
+        raise ValueError(str(error)) from None
+    return text
 
 
 def file(text: str) -> str:

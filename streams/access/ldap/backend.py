@@ -13,8 +13,6 @@ from .directory import Directory, DirectoryError, Entry, user_variables
 from .queries import Query
 from .settings import LdapSettings
 
-# How long a login is remembered, and how often the rights of connected users are read again.
-REFRESH_SECONDS: Final = 60.0
 _THREADS_MAX: Final = 8
 _REMEMBERED_MAX: Final = 10_000
 
@@ -75,7 +73,7 @@ class LdapBackend:
     async def run(self) -> None:
         """Keep the rights of connected users current. While the directory is down, they keep what they have."""
         while True:
-            await trio.sleep(REFRESH_SECONDS)
+            await trio.sleep(self._settings.refresh_seconds)
             await self.refresh()
 
     async def refresh(self) -> None:
@@ -110,7 +108,7 @@ class LdapBackend:
         user.password = password
         self._update(user, entry)
         self._recent.pop(name, None)
-        self._recent[name] = user, trio.current_time() + REFRESH_SECONDS
+        self._recent[name] = user, trio.current_time() + self._settings.refresh_seconds
         if len(self._recent) > _REMEMBERED_MAX:
             del self._recent[next(iter(self._recent))]
         return user

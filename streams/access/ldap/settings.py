@@ -1,4 +1,4 @@
-"""How to reach the directory and what to ask it. Each field is `auth_ldap.<field>` in the configuration file."""
+"""How to reach the directory and what to ask it. docs/ldap.md describes the fields."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -21,6 +21,8 @@ class LdapSettings:
     servers: tuple[str, ...] = ()
     port: int = 389
     timeout_seconds: float = 3.0
+    refresh_seconds: float = 60.0
+    """How long a login is remembered, and how often the rights of connected users are read again."""
     use_ssl: bool = False
     use_starttls: bool = False
     verify: Literal["verify_peer", "verify_none"] = "verify_peer"
