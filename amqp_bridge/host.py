@@ -89,11 +89,11 @@ class Host:
             elif isinstance(stream := self.vhost.destinations.get(name), Stream):
                 if name not in self._targets:
                     self._targets[name] = StreamTarget(stream)
-                targets.append(self._targets[name])
                 streams.append(stream)
             elif name in self._targets:
                 targets.append(self._targets[name])
-        return Route(targets, streams)
+        # Streams come first, so that a message which cannot be converted for them reaches no queue either.
+        return Route([self._targets[stream.name] for stream in streams] + targets, streams)
 
     def has_target(self, name: str) -> bool:
         return name in self._targets

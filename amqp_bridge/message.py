@@ -11,7 +11,7 @@ A record of a queue's log is a run of entries:
 from typing import Final
 
 from librt.strings import BytesWriter, read_u16_be, read_u32_be, read_u64_be, write_u16_be, write_u32_be, write_u64_be
-from mypy_extensions import u8
+from mypy_extensions import mypyc_attr, u8
 
 from ..protocol.amqp091.tables import encode_short_string, read_short_string
 
@@ -28,6 +28,7 @@ NO_TTL: Final = -1
 _FIXED_BYTES: Final = 12
 
 
+@mypyc_attr(acyclic=True)
 class Message:
     """Never changed once it has been published, since every queue that it reaches shares it."""
 

@@ -22,6 +22,7 @@ class Target:
         return True
 
 
+@mypyc_attr(acyclic=True)  # Settling takes it out of the only cycle that it is in.
 class Delivery:
     """A message that is out with a consumer. It is settled exactly once, through `source`."""
 

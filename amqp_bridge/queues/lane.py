@@ -128,7 +128,10 @@ class Lane:
         """Take the result of reading at `offset`."""
         found = records[0].first_offset if records else self.end
         if found > offset:
-            self._pass_over(offset, min(found, self.end))
+            end = min(found, self.end)
+            lost = (self.returned | offset_range(self.next, end)) & offset_range(offset, end)
+            self._pass_over(offset, end)
+            self._settle_all(lost)
             return None
         self.page = self.open_page(records[0], offset)
         return self.page
@@ -195,11 +198,14 @@ class Lane:
         purged = self.returned | offset_range(self.next, self.end)
         for offset in [offset for offset in self.returns if offset in purged]:
             self._forget_returns(offset)
-        self._settling = purged if self._settling is None else self._settling | purged
         self.returned, self._returned_count = BitMap64(), 0
         self.next, self.ready_bytes, self.page = self.end, 0, None
-        self.changed()
+        self._settle_all(purged)
         return count
+
+    def _settle_all(self, offsets: BitMap64) -> None:
+        self._settling = offsets if self._settling is None else self._settling | offsets
+        self.changed()
 
     def revive(self, offsets: BitMap64, body_bytes: int) -> None:
         """Make settled messages ready again. Call it from `before_seal`, when no other round is under way."""

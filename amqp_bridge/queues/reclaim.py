@@ -91,7 +91,10 @@ async def _compact(lane: PrivateLane, seen: dict[Segment, int]) -> dict[Segment,
             if not segment.sealed:
                 commits.roll(log)
             commits.checkpoint_soon()
-        elif await commits.rewrite(log, segment, partial(_thin, log.id, unsettled)):
+            continue
+        # Worked out afresh: the segment may have grown while an earlier one was rewritten.
+        unsettled = offset_range(log.first_offset, segment.next_offset) - lane.settled()
+        if await commits.rewrite(log, segment, partial(_thin, log.id, unsettled)):
             kept_rows.put((str(segment.first_offset),), needed)
     return sparse
 

@@ -84,14 +84,15 @@ class Client:
 class Wire:
     """Sends frames as it is told to. Channel 1 is open unless `handshake` is false."""
 
-    def __init__(self, server, handshake=True, heartbeat=0, frame_max=131072):
+    def __init__(self, server, handshake=True, heartbeat=0, frame_max=131072, capabilities=()):
         self.socket = socket.create_connection((server.host, server.amqp_port), timeout=60)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.input = self.socket.makefile("rb")
         self.frame_max = frame_max
         if handshake:
             self.start()
-            self.call(methods.ConnectionStartOk(mechanism="PLAIN", response=b"\0guest\0guest"), 0)
+            properties = {"capabilities": dict.fromkeys(capabilities, True)}
+            self.call(methods.ConnectionStartOk(properties, "PLAIN", b"\0guest\0guest"), 0)
             self.send(methods.ConnectionTuneOk(10, frame_max, heartbeat), 0)
             self.call(methods.ConnectionOpen("/"), 0)
             self.call(methods.ChannelOpen())
