@@ -127,9 +127,10 @@ class Outlet:
     def settle(self, tag: int, multiple: bool, outcome: int) -> None:
         unacknowledged = self.unacknowledged
         if not multiple:
-            delivery = unacknowledged.pop(tag, None)
+            delivery = unacknowledged.get(tag)  # mypyc has no fast form of `pop`.
             if delivery is None:
                 raise PreconditionFailedError(f"unknown delivery tag {tag}")
+            del unacknowledged[tag]
             if tag == self._oldest_tag:
                 self._oldest_tag = tag + 1
             self._settle(tag, delivery, outcome)

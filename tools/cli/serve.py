@@ -1,6 +1,7 @@
 """`tailrace serve`."""
 
 import contextlib
+import gc
 import logging
 import resource
 import signal
@@ -97,6 +98,10 @@ def _allow_more_descriptors() -> None:
 
 
 async def _serve(data_dir: Path | None, config: Config) -> None:
+    # A commit round over many logs holds thousands of objects that it then frees itself. At the default threshold of
+    # 700 the collector would walk them several times a round.
+    gc.freeze()
+    gc.set_threshold(10_000)
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with run_node(data_dir, config) as node:
             logger.info("Tailrace %s is serving %s.", __version__, node.data_dir)
