@@ -14,6 +14,7 @@ PATTERN_BYTES_MAX: Final = 16 * 2**10
 PASSWORD_BYTES_MAX: Final = 4096
 HTTP_BODY_BYTES_MAX: Final = 2**20
 HTTP_LARGE_BODY_BYTES_MAX: Final = 32 * 2**20  # For messages and definitions.
+HTTP_MESSAGES_MAX: Final = 10_000  # Taken or loaded in one request.
 PARTITIONS_MAX: Final = 4096
 TTL_MS_MAX: Final = 315_360_000_000  # Ten years.
 UNACKNOWLEDGED_MAX: Final = 250_000  # On one AMQP channel. Deliveries wait at this many.

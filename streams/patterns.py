@@ -1,6 +1,5 @@
 """Regular expressions written by users, matched so that none can stall the broker."""
 
-import functools
 import logging
 from collections.abc import Callable
 from typing import Final
@@ -18,7 +17,6 @@ _REPEATS_MAX: Final = 100_000
 logger = logging.getLogger(__name__)
 
 
-@functools.lru_cache(maxsize=1024)
 def compile_pattern(pattern: str) -> Matcher:
     """Return a test of whether `pattern` is found anywhere in a name.
 

@@ -100,7 +100,7 @@ class _Services:
             "stream": partial(StreamConnection, broker),
             "amqp": partial(AmqpConnection, self.bridge),
         }
-        self._http = HttpApi(broker)
+        self._http = HttpApi(self.bridge)
 
     def listen(self, protocol: str, sock: socket.socket, certificates: Certificates | None) -> None:
         network, context = self._broker.network, certificates.context if certificates else None

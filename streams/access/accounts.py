@@ -1,5 +1,6 @@
 """The internal backend: users, tags, limits and permissions kept in the store."""
 
+import functools
 import hmac
 import re
 import secrets
@@ -56,8 +57,11 @@ def _expand(pattern: str, user: str, vhost: str) -> str:
     return re.sub(r"\{(username|vhost)\}", lambda match: re.escape(values[match[1]]), pattern)
 
 
+_compiled: Final = functools.lru_cache(maxsize=4096)(compile_pattern)
+
+
 def _allows(pattern: str, name: str) -> bool:
-    return compile_pattern(pattern)(name) if pattern else not name
+    return _compiled(pattern)(name) if pattern else not name
 
 
 class Account(User):

@@ -2,6 +2,8 @@
 
 import ipaddress
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Final
 from urllib.parse import quote, urlsplit
@@ -85,19 +87,38 @@ class Admin:
 
     def request(self, method: str, *path: str, **options: Any) -> httpx.Response:
         """`options` go to httpx. Any status but success raises `AdminError` with the broker's reason."""
+        with self.streaming(method, *path, **options) as response:
+            response.read()
+            return response
+
+    def lines(self, *path: str, **query: Any) -> Iterator[bytes]:
+        """The lines of a reply as they arrive. httpx's own would also split inside JSON, at U+2028."""
+        with self.streaming("GET", *path, params=query) as response:
+            parts: list[bytes] = []
+            for piece in response.iter_bytes():
+                *ends, rest = piece.split(b"\n")
+                for end in ends:
+                    yield b"".join([*parts, end])
+                    parts.clear()
+                parts.append(rest)
+
+    @contextmanager
+    def streaming(self, method: str, *path: str, **options: Any) -> Iterator[httpx.Response]:
+        """Like `request`, with the body still to be read."""
         if not all(path):
             raise AdminError("A name is empty.")
         # httpx would resolve the names . and .. as steps in the path.
         url = "/".join(quote(part, safe="", errors="surrogateescape").replace(".", "%2E") for part in path)
         try:
-            response = self.http.request(method, url, **options)
+            with self.http.stream(method, url, **options) as response:
+                if not response.is_success:
+                    response.read()
+                    raise AdminError(self._reason(response), response.status_code)
+                yield response
         except UnicodeEncodeError:
             raise AdminError("An argument is not valid UTF-8.") from None
         except httpx.HTTPError as error:
             raise AdminError(f"Cannot reach the HTTP API at {self.url}: {error or type(error).__name__}.") from None
-        if not response.is_success:
-            raise AdminError(self._reason(response), response.status_code)
-        return response
 
     def _reason(self, response: httpx.Response) -> str:
         try:

@@ -17,6 +17,7 @@ COMMANDS = [
     "completion",
     "groups",
     "publish",
+    "queues",
     "replay",
     "serve",
     "streams",

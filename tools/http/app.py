@@ -9,7 +9,7 @@ from urllib.parse import unquote_to_bytes
 import trio
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from ...protocol.errors import PeerError
 from ...protocol.limits import HTTP_BODY_BYTES_MAX, HTTP_LARGE_BODY_BYTES_MAX
@@ -61,7 +61,7 @@ class Application:
             response = error_reply(HttpError(500, "internal_error", "See the broker's log."))
         for name, value in _HEADERS.items():
             response.headers.setdefault(name, value)
-        await response(scope, receive, send)
+        await _send(response, scope, receive, send)
 
     async def _respond(self, request: Request) -> Response:
         broker = self._api.broker
@@ -74,7 +74,7 @@ class Application:
         if route.rule.tag is not None:
             call.user = await guards.log_in(request, broker.access)
         guards.check_rights(call)
-        async with self._large_bodies if route.large_body else contextlib.nullcontext():
+        async with self._large_bodies if route.large_body and _may_be_large(request) else contextlib.nullcontext():
             if route.method != "GET":
                 bytes_max = HTTP_LARGE_BODY_BYTES_MAX if route.large_body else HTTP_BODY_BYTES_MAX
                 call.raw_body = await guards.read_body(request, bytes_max)
@@ -111,3 +111,26 @@ class Application:
             methods = ", ".join(sorted(allowed))
             raise HttpError(405, "method_not_allowed", f"This path takes {methods}.", {"allow": methods})
         raise NotFoundError("There is no such path. The virtual host / is written %2F.")
+
+
+def _may_be_large(request: Request) -> bool:
+    return "content-length" not in request.headers or int(request.headers["content-length"]) > HTTP_BODY_BYTES_MAX
+
+
+async def _send(response: Response, scope: Scope, receive: Receive, send: Send) -> None:
+    """Discards any body that is left, since hypercorn would wait for ever to hand it over."""
+    gone = trio.Event()
+
+    async def discard() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        gone.set()
+
+    async def wait_until_gone() -> Message:
+        await gone.wait()
+        return {"type": "http.disconnect"}
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(discard)
+        await response(scope, wait_until_gone, send)
+        nursery.cancel_scope.cancel()

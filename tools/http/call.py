@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 from starlette.requests import Request
 
+from ...amqp_bridge.session import Session
 from ...streams.access import Kind, Right, User
 from ...streams.errors import NotFoundError
 from ...streams.vhost import VirtualHost
@@ -61,6 +62,11 @@ class Call:
         if (vhost := self.broker.vhosts.get(self["vhost"])) is None:
             raise NotFoundError(f"no vhost '{self['vhost']}'")
         return vhost
+
+    @cached_property
+    def session(self) -> Session:
+        """It declares nothing exclusive, so it needs no closing."""
+        return self.api.bridge.session(self.vhost, self.user)
 
     @property
     def vhosts(self) -> list[VirtualHost]:

@@ -1,14 +1,13 @@
 """Lists, with RabbitMQ's query parameters: name, use_regex, sort, sort_reverse, page, page_size and columns."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from typing import Any, Final, Generic, TypeVar
 
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
 
 from ...streams.patterns import compile_pattern
 from .call import Call, Json
-from .replies import JSON, HttpError, encode
+from .replies import JSON, HttpError, Streamed, encode
 from .slices import map_politely
 
 T = TypeVar("T")
@@ -32,7 +31,7 @@ class Listing(Generic[T]):
         if call.query.get("page"):
             items, counts = self._page(call, items)
             head, tail = encode(counts)[:-1] + b',"items":[', b"]}"
-        return _Streamed(head, items, lambda item: pick(self._show(item)), tail)
+        return Streamed(_pieces(head, items, lambda item: pick(self._show(item)), tail), JSON)
 
     async def _filtered(self, call: Call) -> list[T]:
         if not (wanted := call.option("name", "")):
@@ -108,19 +107,12 @@ def _sort_key(item: Json, path: str) -> tuple[int, float | str]:
     return (1, value) if isinstance(value, int | float) else (2, str(value))
 
 
-class _Streamed(Response, Generic[T]):
+async def _pieces(
+    head: bytes, items: Sequence[T], show: Callable[[T], Json], tail: bytes
+) -> AsyncGenerator[bytes, None]:
     """Encodes a few items at a time, so that a long list needs neither much memory nor a long turn on the loop."""
-
-    def __init__(self, head: bytes, items: Sequence[T], show: Callable[[T], Json], tail: bytes) -> None:
-        super().__init__(media_type=JSON)
-        del self.headers["content-length"]
-        self._head, self._items, self._show, self._tail = head, items, show, tail
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        before = self._head
-        for start in range(0, len(self._items), _ITEMS_PER_WRITE):
-            shown = await map_politely(self._show, self._items[start : start + _ITEMS_PER_WRITE])
-            await send({"type": "http.response.body", "body": before + encode(shown)[1:-1], "more_body": True})
-            before = b","
-        await send({"type": "http.response.body", "body": self._tail if self._items else self._head + self._tail})
+    before = head
+    for start in range(0, len(items), _ITEMS_PER_WRITE):
+        yield before + encode(await map_politely(show, items[start : start + _ITEMS_PER_WRITE]))[1:-1]
+        before = b","
+    yield tail if items else head + tail

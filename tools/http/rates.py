@@ -51,9 +51,9 @@ class Rates:
         while True:
             began = trio.current_time()
             await trio.sleep(SAMPLE_SECONDS)
-            await self._sample(trio.current_time() - began)
+            await self.sample(trio.current_time() - began)
 
-    async def _sample(self, seconds: float) -> None:
+    async def sample(self, seconds: float) -> None:
         counts: dict[object, Counts] = {}
         rates: dict[object, tuple[float, ...]] = {}
 

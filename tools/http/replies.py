@@ -1,10 +1,14 @@
 """JSON replies and errors, in RabbitMQ's shapes."""
 
 import math
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from typing import Any, Final
 
 import msgspec
+import trio
 from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
 
 from ...protocol.amqp091.tables import Decimal
 from ...protocol.errors import PeerError
@@ -21,6 +25,28 @@ class HttpError(Exception):
         self.status = status
         self.error = error
         self.headers = headers
+
+
+class Streamed(Response):
+    """A reply that is made as it is sent, and no further once the client has gone."""
+
+    def __init__(self, pieces: AsyncGenerator[bytes, None], media_type: str) -> None:
+        super().__init__(media_type=media_type)
+        del self.headers["content-length"]
+        self._pieces = pieces
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def watch() -> None:
+            await receive()  # The body is dealt with, so this can only be the disconnection.
+            nursery.cancel_scope.cancel()
+
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        async with aclosing(self._pieces), trio.open_nursery() as nursery:
+            nursery.start_soon(watch)
+            async for piece in self._pieces:
+                await send({"type": "http.response.body", "body": piece, "more_body": True})
+            nursery.cancel_scope.cancel()
+        await send({"type": "http.response.body"})
 
 
 def bad_request(reason: str) -> HttpError:

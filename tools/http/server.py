@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Final
 
 import trio
 
+from ...amqp_bridge.bridge import Bridge
 from ...streams.access import Peer
-from ...streams.broker import Broker
 from ...streams.network import Listener
 from .rates import Rates
 
@@ -22,8 +22,9 @@ logger = logging.getLogger(__name__)
 
 
 class HttpApi:
-    def __init__(self, broker: Broker) -> None:
-        self.broker = broker
+    def __init__(self, bridge: Bridge) -> None:
+        self.bridge = bridge
+        self.broker = broker = bridge.broker
         self.node_name = f"tailrace@{socket.gethostname()}"
         self.rates = Rates(broker)
         self.loopback_only = True

@@ -106,29 +106,17 @@ def _get(call: Call) -> Json:
     return show_binding(call.vhost, _named(call))
 
 
-def _check_key(call: Call, key: str) -> None:
-    if call.vhost.router.exchange(call["source"]).kind == "topic":
-        call.broker.access.check_topic(call.user, call["vhost"], "read", call["source"], key)
-
-
 def _bind(call: Call) -> Response:
     body = call.body(_Body)
     name, to_exchange = _target(call)
-    _check_key(call, body.routing_key)
-    durable = to_exchange or call.vhost.destination(name).durable
-    binding = call.vhost.router.bind(
-        call["source"], name, body.routing_key, body.arguments, to_exchange=to_exchange, durable=durable
-    )
-    location = "/".join(quote(part, safe="") for part in (name, _properties_key(binding)))
-    return Response(status_code=201, headers={"location": location})
+    call.session.bind(call["source"], name, body.routing_key, body.arguments, to_exchange=to_exchange)
+    key = _properties_key(Binding(call["source"], name, to_exchange, body.routing_key, body.arguments))
+    return Response(status_code=201, headers={"location": f"{quote(name, safe='')}/{quote(key, safe='')}"})
 
 
 def _unbind(call: Call) -> None:
-    binding = _named(call)
-    _check_key(call, binding.key)
-    call.vhost.router.unbind(
-        binding.source, binding.destination, binding.key, binding.arguments, to_exchange=binding.to_exchange
-    )
+    found = _named(call)
+    call.session.unbind(found.source, found.destination, found.key, found.arguments, to_exchange=found.to_exchange)
 
 
 ROUTES = [

@@ -1,7 +1,9 @@
 """Connections of every protocol. A user without the `monitoring` tag sees only their own."""
 
+from ....amqp_bridge.amqp091.connection import AmqpConnection
 from ....streams.connection import Connection
 from ....streams.errors import NotFoundError
+from ....streams.listener import StreamConnection
 from ..call import Call, Json
 from ..listing import Listing
 from ..replies import plain
@@ -40,13 +42,24 @@ def show_peer(call: Call, connection: Connection) -> Json:
     }
 
 
+def _show_tuning(connection: Connection) -> Json:
+    shown: Json = {"protocol": connection.protocol, "channels": 0, "channel_max": 0}
+    if isinstance(connection, AmqpConnection):
+        shown["protocol"], shown["auth_mechanism"] = "AMQP 0-9-1", connection.mechanism
+        shown["channels"], shown["channel_max"] = len(connection.channels), connection.channel_max
+        shown["frame_max"] = connection.inlet.frame_bytes_max
+    elif isinstance(connection, StreamConnection):
+        shown["auth_mechanism"], shown["frame_max"] = connection.handshake.mechanism, connection.frame_bytes_max
+    return shown
+
+
 def show_connection(call: Call, connection: Connection) -> Json:
     wire, rates = connection.wire, call.api.rates.of(connection)
     cipher = wire.tls.cipher() if wire.tls else None
     return {
         **show_peer(call, connection),
+        **_show_tuning(connection),
         "vhost": vhost_of(connection),
-        "protocol": connection.protocol,
         "type": "network",
         "state": "blocked" if connection.blocked_by else "running",
         "host": wire.local_address[0],

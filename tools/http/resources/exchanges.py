@@ -44,16 +44,10 @@ def _get(call: Call) -> Json:
 
 
 def _put(call: Call) -> Response:
-    body, name, router = call.body(ExchangeBody), call["exchange"], call.vhost.router
-    call.broker.access.check_exchange_declaration(call.user, call["vhost"], name, body.arguments)
-    existed = name in router.exchanges
-    router.declare_exchange(
-        name,
-        body.type,
-        durable=body.durable,
-        auto_delete=body.auto_delete,
-        internal=body.internal,
-        arguments=body.arguments,
+    body, name = call.body(ExchangeBody), call["exchange"]
+    existed = name in call.vhost.router.exchanges
+    call.session.declare_exchange(
+        name, body.type, body.arguments, durable=body.durable, auto_delete=body.auto_delete, internal=body.internal
     )
     return created_or_changed(existed)
 

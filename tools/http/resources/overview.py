@@ -17,6 +17,7 @@ from ....streams.routing import EXCHANGE_TYPES
 from ..call import Call, Json
 from ..listing import Listing, rows
 from ..routes import ADMINISTER, MONITOR, SEE, Route
+from .channels import visible_channels
 from .connections import visible_connections
 from .stats import total_depth, total_message_stats
 
@@ -51,12 +52,13 @@ async def _overview(call: Call) -> Json:
         "paused": call.broker.standstill.reason,
         "rates_mode": "basic",
         "statistics_db_event_queue": 0,
-        "default_queue_type": "classic",
+        "default_queue_type": call.broker.settings.default_queue_type,
         "exchange_types": _exchange_types(),
         "message_stats": await total_message_stats(call, vhosts),
         "queue_totals": depth.show(),
         "object_totals": {
             "connections": len(connections),
+            "channels": len(visible_channels(call)),
             "consumers": depth.consumers,
             "exchanges": sum(len(vhost.router.exchanges) for vhost in vhosts),
             "queues": sum(len(vhost.destinations) for vhost in vhosts),

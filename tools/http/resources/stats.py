@@ -26,17 +26,19 @@ class Depth(NamedTuple):
 
 
 def depth_of(destination: Destination) -> Depth:
+    if destination.is_deleted:
+        return Depth(0, 0, 0)
     ready, consumers = counts(destination)
     return Depth(ready, destination.unacknowledged if isinstance(destination, Queue) else 0, consumers)
 
 
-def show_message_stats(counts: Counts, rates: Sequence[float]) -> Json:
+def show_message_stats(traffic: Counts, rates: Sequence[float]) -> Json:
     return {
-        "publish": counts[0],
+        "publish": traffic[0],
         "publish_details": {"rate": rates[0]},
-        "deliver_get": counts[1],
+        "deliver_get": traffic[1],
         "deliver_get_details": {"rate": rates[1]},
-        "ack": counts[2],
+        "ack": traffic[2],
         "ack_details": {"rate": rates[2]},
     }
 
@@ -47,5 +49,5 @@ async def total_depth(vhosts: list[VirtualHost]) -> Depth:
 
 async def total_message_stats(call: Call, vhosts: list[VirtualHost]) -> Json:
     rates = call.api.rates
-    counts = add_up([await rates.totals(vhost) for vhost in vhosts])
-    return show_message_stats(counts, [round(sum(rates.of(vhost)[i] for vhost in vhosts), 1) for i in range(3)])
+    traffic = add_up([await rates.totals(vhost) for vhost in vhosts])
+    return show_message_stats(traffic, [round(sum(rates.of(vhost)[i] for vhost in vhosts), 1) for i in range(3)])

@@ -42,7 +42,7 @@ def _list_publishers(call: Call) -> Listing[tuple[StreamConnection, Publisher]]:
     return Listing((item for item in found if only in (None, item[1].stream)), show)
 
 
-def subscriptions(call: Call) -> list[tuple[StreamConnection, Subscription]]:
+def _subscriptions(call: Call) -> list[tuple[StreamConnection, Subscription]]:
     return [(each, subscription) for each in stream_connections(call) for subscription in each.subscriptions.values()]
 
 
@@ -65,7 +65,7 @@ def _list_consumers(call: Call) -> Listing[tuple[StreamConnection, Subscription]
             "offset_lag": max(0, subscription.stream.next_offset - subscription.feed.offset),
         }
 
-    return Listing(subscriptions(call), show)
+    return Listing(_subscriptions(call), show)
 
 
 _PATH = "/api/stream/connections/{vhost}/{connection}"

@@ -35,7 +35,7 @@ async def _show(call: Call, vhost: VirtualHost) -> Json:
     metadata = {
         "description": facts.description,
         "tags": facts.tags,
-        "default_queue_type": facts.default_queue_type or "classic",
+        "default_queue_type": facts.default_queue_type or call.broker.settings.default_queue_type,
     }
     return {
         "name": vhost.name,
