@@ -1,5 +1,6 @@
 """Regular expressions written by users, matched so that none can stall the broker."""
 
+import functools
 import logging
 from collections.abc import Callable
 from typing import Final
@@ -38,6 +39,14 @@ def compile_pattern(pattern: str) -> Matcher:
     except re2.error:
         return _Backtracking(pattern)
     return lambda name: search(_encode(name)) is not None
+
+
+_remembered: Final = functools.lru_cache(maxsize=4096)(compile_pattern)
+
+
+def matches(pattern: str, name: str) -> bool:
+    """For patterns that an administrator set, which are few enough to keep compiled."""
+    return _remembered(pattern)(name)
 
 
 def _encode(text: str) -> bytes:

@@ -1,6 +1,5 @@
 """The internal backend: users, tags, limits and permissions kept in the store."""
 
-import functools
 import hmac
 import re
 import secrets
@@ -13,7 +12,7 @@ import trio
 from ..commit import Committer
 from ..equivalence import require_name
 from ..errors import NotFoundError
-from ..patterns import compile_pattern
+from ..patterns import compile_pattern, matches
 from ..table import Table
 from .limits import updated_limits
 from .passwords import SLOW, PasswordHash, make_hash
@@ -57,11 +56,8 @@ def _expand(pattern: str, user: str, vhost: str) -> str:
     return re.sub(r"\{(username|vhost)\}", lambda match: re.escape(values[match[1]]), pattern)
 
 
-_compiled: Final = functools.lru_cache(maxsize=4096)(compile_pattern)
-
-
 def _allows(pattern: str, name: str) -> bool:
-    return _compiled(pattern)(name) if pattern else not name
+    return matches(pattern, name) if pattern else not name
 
 
 class Account(User):

@@ -42,7 +42,9 @@ class Api:
         self.put(f"users/{name}", {"password_hash": make_hash(PASSWORD.encode(), RABBITMQ_DEFAULT).text, "tags": tags})
         self._users.append(name)
         if vhost is not None:
-            self.put(f"permissions/{quote(vhost, safe='')}/{name}", {"configure": configure, "write": write, "read": read})
+            self.put(
+                f"permissions/{quote(vhost, safe='')}/{name}", {"configure": configure, "write": write, "read": read}
+            )
         return name
 
     @contextlib.contextmanager

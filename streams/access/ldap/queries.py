@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Final, Literal, NamedTuple
 
 from ...errors import PreconditionFailedError
-from ...patterns import compile_pattern
+from ...patterns import matches
 from .terms import Atom, Term, read_term
 
 Variables = Mapping[str, str]
@@ -133,7 +133,7 @@ def read_tag_queries(text: str) -> dict[str, Query]:
 
 def _matches(pattern: str, text: str) -> bool:
     try:
-        return compile_pattern(pattern)(text)
+        return matches(pattern, text)
     except PreconditionFailedError:
         return False
 
