@@ -85,7 +85,7 @@ class Channel:
 
     def _exchange_declare(self, method: m.ExchangeDeclare) -> None:
         name = _clean(method.exchange)
-        if method.passive:
+        if method.passive and name:  # The default exchange cannot be declared even passively.
             self.session.vhost.router.exchange(name)
         else:
             flags = {"durable": method.durable, "auto_delete": method.auto_delete, "internal": method.internal}

@@ -57,7 +57,6 @@ def dead_letter(message: Message, queue: str, reason: str, exchange: str, key: s
 
     flags, blind_copies = message.flags | DIED, message.blind_copies
     if key is not None:
-        headers.pop("CC", None)
         keys, flags, blind_copies = [key], flags & ~COPIED, b""
     letter = Message(join_address(exchange, keys[0]), encode_properties(properties), message.body)
     letter.flags, letter.priority, letter.blind_copies = flags, message.priority, blind_copies
