@@ -100,7 +100,7 @@ async def test_a_cancelled_member_keeps_its_turn_until_it_has_settled(stream):
     first.settle("ack")
     await stream.commits.synced()
     assert second.held == []
-    first.settle("release")
+    first.settle("requeue")
     assert await second.holding(2) == [1, 2]
 
 
