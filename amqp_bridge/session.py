@@ -167,7 +167,7 @@ def counts(destination: Destination) -> tuple[int, int]:
     if isinstance(destination, Queue):
         return destination.ready, destination.consumer_count
     stream = find_stream(destination.vhost, destination.name)
-    return stream.next_offset - stream.first_offset, len(stream.feeds)
+    return stream.log.messages_from(0), len(stream.feeds)
 
 
 def _locked(destination: Destination) -> ResourceLockedError:

@@ -11,7 +11,7 @@ from typing import Final
 
 from crc32c import crc32c
 
-from .disk import Disk
+from .disk import Disk, read_surviving
 from .errors import LogDamageError
 from .index import MARK_BYTES, last_mark_of, marks_for
 from .record import PACKED, PAYLOAD_AT, Record, record_size, split_records
@@ -67,6 +67,8 @@ class Span:
                 gap = record.first_offset - offset
                 if gap < 0 or (gap and not self.segment.sparse) or record.next_offset > self.next_offset:
                     raise self._damage(self.first_offset, f"has offset {record.first_offset} at byte {position}")
+                if position == 0 and record.timestamp != self.segment.first_timestamp and not self.segment.sparse:
+                    raise self._damage(self.first_offset, "holds other records than were committed")
                 offset = record.next_offset
                 position += len(record.data)
             size = _SCAN_BYTES
@@ -137,12 +139,17 @@ class IndexLoad:
         self._marks = b""
         self.rebuilt = False
 
-    def read(self, disk: Disk) -> None:
+    def read_file(self, disk: Disk) -> bytes | None:
+        """The marks, unless the index file is missing or wrong."""
         try:
-            self._marks = disk.read(self._segment.index_path, 0, self._saved) + self._unsaved
+            marks = read_surviving(disk, self._segment.index_path, 0, self._saved) + self._unsaved
         except FileNotFoundError:
-            self._marks = b""
-        if len(self._marks) == self._saved + len(self._unsaved) and crc32c(self._marks) == self._crc:
+            return None
+        return marks if len(marks) == self._saved + len(self._unsaved) and crc32c(marks) == self._crc else None
+
+    def read(self, disk: Disk) -> None:
+        if (saved := self.read_file(disk)) is not None:
+            self._marks = saved
             return
         marks, position = b"", 0
         for records in self._span.stored_records(disk):

@@ -12,19 +12,19 @@ class Checkpoint:
     def __init__(self, state: State, salt: int, generation: int) -> None:
         self._state = state
         self.snapshot = encode_snapshot(state, salt, generation)
-        self._flushes: list[Flush] = []
+        self.flushes: list[Flush] = []
         self._reached = [(each, each.size, each.index.saved, each.index.size) for each in state.unsaved]
         for segment in state.unsaved:
             log_id, index = segment.log_id, segment.index
             if segment.flushed < segment.size:
                 durable = state.logs[log_id].durable
-                self._flushes.append(Flush(log_id, segment.path, segment.flushed, segment.unflushed(), durable))
+                self.flushes.append(Flush(log_id, segment.path, segment.flushed, segment.unflushed(), durable))
             if index.saved < index.size:  # Never synced: a wrong index is rebuilt.
-                self._flushes.append(Flush(log_id, segment.index_path, index.saved, [index.unsaved()], False))
+                self.flushes.append(Flush(log_id, segment.index_path, index.saved, [index.unsaved()], False))
         state.unsaved = {}
 
     def write(self, disk: Disk) -> None:
-        write_flushes(disk, self._flushes)
+        write_flushes(disk, self.flushes)
         write_snapshot(disk, self.snapshot)
 
     def finish(self) -> None:

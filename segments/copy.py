@@ -16,7 +16,7 @@ from .errors import LogDamageError
 from .flush import Flush, write_flushes
 from .index import last_mark_of, marks_for
 from .record import PAYLOAD_AT, split_records
-from .recovery import newest_snapshot
+from .replay import newest_snapshot
 from .segment import LOGS_FOLDER, Segment, log_folder
 from .snapshot import PATHS, decode_snapshot, write_snapshot
 from .state import State

@@ -1,26 +1,32 @@
 """The one interface through which a store touches files, and its real implementation."""
 
-import contextlib
 import errno
 import fcntl
 import os
+import resource
 import shutil
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Final, Protocol
+from typing import Final, NoReturn, Protocol, TypeVar
 
-from .errors import FolderLockedError
+from .errors import DiskFullError, FolderLockedError
 
 _PARTS_PER_WRITE_MAX: Final = 1024  # IOV_MAX
 _FILES_OPEN_MAX: Final = 128
+_SPARE_DESCRIPTORS: Final = 8
+_INODES_FREE_MIN: Final = 64
+_SECTOR_BYTES: Final = 4096
+
+T = TypeVar("T")
 
 
 class Disk(Protocol):
     """Files under one folder, named by relative paths; "" is the folder itself. Safe to call from several threads.
 
     A file's bytes survive a loss of power only after `sync`, and its name only after `sync_folder` of its parent.
+    Whatever needs room and finds none raises `DiskFullError`, except the two syncs.
     """
 
     @property
@@ -35,6 +41,9 @@ class Disk(Protocol):
 
     def write(self, path: str, position: int, parts: Sequence[bytes]) -> None:
         """Write all of `parts`, creating the file if it is missing."""
+
+    def allocate(self, path: str, size: int) -> None:
+        """Grow a file, creating it if it is missing, so that it takes up `size` bytes of the disk."""
 
     def sync(self, path: str) -> None: ...
 
@@ -60,6 +69,26 @@ class Disk(Protocol):
     def close(self) -> None: ...
 
 
+def read_surviving(disk: Disk, path: str, position: int, size: int) -> bytes:
+    """As `disk.read`, with zeros for each sector that the device cannot give back. A checksum must follow."""
+    try:
+        return disk.read(path, position, size)
+    except OSError as error:
+        if error.errno != errno.EIO:
+            raise
+    end = min(position + size, disk.size(path))
+    middle = (position // _SECTOR_BYTES + (end - 1) // _SECTOR_BYTES + 1) // 2 * _SECTOR_BYTES
+    if middle <= position or end <= position:
+        return bytes(max(0, end - position))
+    return read_surviving(disk, path, position, middle - position) + read_surviving(disk, path, middle, end - middle)
+
+
+def files_open_max() -> int:
+    """How many descriptors a `LocalDisk` caches: a quarter of what the process may have, if that is less than usual."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return _FILES_OPEN_MAX if limit == resource.RLIM_INFINITY else min(_FILES_OPEN_MAX, limit // 4)
+
+
 class _OpenFile:
     """A descriptor that closes with its last reference, so that eviction never closes it under another thread."""
 
@@ -73,8 +102,10 @@ class _OpenFile:
 class LocalDisk:
     """A real folder, locked for as long as this object is open, with a bounded cache of descriptors."""
 
-    def __init__(self, folder: Path) -> None:
-        _make_folders(folder.absolute())
+    def __init__(self, folder: Path, read_only: bool = False) -> None:
+        if not read_only:
+            _make_folders(folder.absolute())
+        self._mode = os.O_RDONLY if read_only else os.O_RDWR
         self.location = str(folder)
         self._root = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
@@ -85,7 +116,24 @@ class LocalDisk:
                 f"Another Tailrace process is using {folder}. Stop it, or choose another folder with --data-dir."
             ) from None
         self._files: dict[str, _OpenFile] = {}  # Least recently used first.
+        self._files_max = files_open_max()
+        self._forgotten = 0
+        self._spares = [_OpenFile(os.dup(self._root)) for _ in range(_SPARE_DESCRIPTORS)]
         self._lock = threading.Lock()
+
+    def _with_descriptor(self, work: Callable[[], T]) -> T:
+        """Run `work`, giving up descriptors of our own for as long as the process has none left."""
+        while True:
+            try:
+                return work()
+            except OSError as error:
+                if error.errno not in (errno.EMFILE, errno.ENFILE):
+                    raise
+                with self._lock:
+                    if not self._files and not self._spares:
+                        raise
+                    given_up = self._files.pop(next(iter(self._files))) if self._files else self._spares.pop()
+                del given_up
 
     def _open(self, path: str, flags: int = 0) -> _OpenFile:
         with self._lock:
@@ -94,15 +142,18 @@ class LocalDisk:
                 self._files[path] = file
                 return file
         # Opening can wait for the device, so it happens outside the lock that the event loop also takes.
-        file = _OpenFile(os.open(path, os.O_RDWR | flags, 0o600, dir_fd=self._root))
+        forgotten = self._forgotten
+        file = _OpenFile(self._with_descriptor(lambda: os.open(path, self._mode | flags, 0o600, dir_fd=self._root)))
         with self._lock:
-            self._files[path] = file
-            evicted = self._files.pop(next(iter(self._files))) if len(self._files) > _FILES_OPEN_MAX else None
+            if forgotten == self._forgotten:  # Otherwise the path may no longer lead to this file.
+                self._files[path] = file
+            evicted = self._files.pop(next(iter(self._files))) if len(self._files) > self._files_max else None
         del evicted
         return file
 
     def _forget(self, path: str) -> None:
         with self._lock:
+            self._forgotten += 1
             names = [name for name in self._files if name == path or name.startswith(path + "/")]
             dropped = [self._files.pop(name) for name in names]
         del dropped  # Closing a removed file frees its blocks, which is slow: not under the lock.
@@ -123,14 +174,33 @@ class LocalDisk:
             return False
 
     def write(self, path: str, position: int, parts: Sequence[bytes]) -> None:
-        file = self._open(path, os.O_CREAT)
-        for first in range(0, len(parts), _PARTS_PER_WRITE_MAX):
-            group = parts[first : first + _PARTS_PER_WRITE_MAX]
-            size = sum(map(len, group))
-            written = os.pwritev(file.descriptor, group, position)
-            while written < size:
-                written += os.pwrite(file.descriptor, b"".join(group)[written:], position + written)
-            position += size
+        try:
+            file = self._open(path, os.O_CREAT)
+            for first in range(0, len(parts), _PARTS_PER_WRITE_MAX):
+                group = parts[first : first + _PARTS_PER_WRITE_MAX]
+                size = sum(map(len, group))
+                written = os.pwritev(file.descriptor, group, position)
+                while written < size:
+                    written += os.pwrite(file.descriptor, b"".join(group)[written:], position + written)
+                position += size
+        except OSError as error:
+            self._fail(error)
+
+    def allocate(self, path: str, size: int) -> None:
+        try:
+            file = self._open(path, os.O_CREAT)
+            held = os.fstat(file.descriptor).st_size
+            if sys.platform == "linux":
+                os.posix_fallocate(file.descriptor, held, max(size - held, 1))
+            else:
+                self.write(path, held, [bytes(max(size - held, 0))])
+        except OSError as error:
+            self._fail(error)
+
+    def _fail(self, error: OSError) -> NoReturn:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise DiskFullError(error.errno, error.strerror, self.location) from None
+        raise error
 
     def sync(self, path: str) -> None:
         file = self._open(path)
@@ -147,7 +217,10 @@ class LocalDisk:
         os.ftruncate(file.descriptor, size)
 
     def rename(self, path: str, new_path: str) -> None:
-        os.rename(path, new_path, src_dir_fd=self._root, dst_dir_fd=self._root)
+        try:
+            os.rename(path, new_path, src_dir_fd=self._root, dst_dir_fd=self._root)
+        except OSError as error:
+            self._fail(error)
         self._forget(path)
         self._forget(new_path)
 
@@ -156,30 +229,46 @@ class LocalDisk:
             os.unlink(path, dir_fd=self._root)
         except OSError as error:
             if error.errno in (errno.EISDIR, errno.EPERM):
-                shutil.rmtree(path, dir_fd=self._root)
+                self._remove_folder(path)
             elif error.errno != errno.ENOENT:
                 raise
         self._forget(path)
 
+    def _remove_folder(self, path: str) -> None:
+        while True:
+            try:
+                return self._with_descriptor(lambda: shutil.rmtree(path, dir_fd=self._root))
+            except OSError as error:  # A rewrite on another thread can add or remove a file meanwhile.
+                if error.errno not in (errno.ENOTEMPTY, errno.ENOENT):
+                    raise
+                if not os.access(path, os.F_OK, dir_fd=self._root):
+                    return None
+
     def make_folder(self, path: str) -> None:
-        with contextlib.suppress(FileExistsError):
+        try:
             os.mkdir(path, 0o700, dir_fd=self._root)
+        except FileExistsError:
+            pass
+        except OSError as error:
+            self._fail(error)
 
     def sync_folder(self, path: str) -> None:
-        _sync_folder(path or ".", self._root)
+        self._with_descriptor(lambda: _sync_folder(path or ".", self._root))
 
     def names(self, path: str) -> list[str]:
         try:
-            return sorted(os.listdir(os.path.join(self.location, path)))
+            return sorted(self._with_descriptor(lambda: os.listdir(os.path.join(self.location, path))))
         except FileNotFoundError:
             return []
 
     def free_bytes(self) -> int:
         facts = os.statvfs(self._root)
-        return facts.f_bavail * facts.f_frsize
+        is_out_of_inodes = facts.f_files > 0 and facts.f_favail < _INODES_FREE_MIN
+        return 0 if is_out_of_inodes else facts.f_bavail * facts.f_frsize
 
     def close(self) -> None:
         self._files.clear()
+        self._spares.clear()
         os.close(self._root)
 
 

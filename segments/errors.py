@@ -16,6 +16,17 @@ class FormatError(StoreError):
 class StoreDamageError(StoreError):
     """The journal or the snapshot is damaged, so no log of the store can be trusted."""
 
+    def __init__(self, location: str, finding: str) -> None:
+        super().__init__(
+            f"Cannot open {location}: {finding}. This is not an interrupted write. No file was changed. "
+            "Check the disk, then restore a backup or run `tailrace repair`, which first lists the offsets at stake."
+        )
+        self.finding = finding
+
+
+class DiskFullError(OSError):
+    """A write found no room. Unlike a failed sync, it may be tried again."""
+
 
 class LogDamageError(Exception):
     """A range of one log cannot be read. The rest of the store is unaffected."""
@@ -26,3 +37,4 @@ class LogDamageError(Exception):
         self.path = path
         self.first_offset = first_offset
         self.next_offset = next_offset
+        self.cause = cause

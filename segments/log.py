@@ -29,6 +29,8 @@ class Log:
         self.segments: list[Segment] = []
         self.tables: Tables = {}
         self.offset_sets: dict[str, BitMap64] = {}
+        self.gaps: list[tuple[int, int]] = []
+        """The offsets that a repair gave up, in order: for each run the first, and the one after the last."""
         self.image: bytes | None = None
         """The above as the last snapshot encoded it, until something changes."""
 
@@ -41,6 +43,15 @@ class Log:
         """A segment takes no records this much younger than its first; 0 for no such rule."""
         self.recent: list[Record] = []
         """The newest committed records, without a gap up to `next_offset`, as far as the cache has room."""
+
+    def lost_between(self, first_offset: int, next_offset: int) -> int:
+        """How many of these offsets are in gaps."""
+        return sum([max(0, min(end, next_offset) - max(first, first_offset)) for first, end in self.gaps])
+
+    def messages_from(self, offset: int) -> int:
+        """How many offsets from `offset` on have not been trimmed or lost."""
+        offset = max(offset, self.first_offset)
+        return max(0, self.next_offset - offset) - self.lost_between(offset, self.next_offset)
 
     def segment_number(self, offset: int) -> int:
         """The index of the first segment that holds `offset` or a later one; their count if there is none."""

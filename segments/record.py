@@ -16,6 +16,7 @@ from crc32c import crc32c
 from librt.strings import read_i64_le, read_u32_le
 
 FORMAT_VERSION: Final = 1
+VERSION_AT: Final = 32
 PAYLOAD_AT: Final = 34
 PACKED: Final = 0
 """The one kind that belongs to this package: a zstd frame that holds other records. Callers choose the rest."""
@@ -60,6 +61,12 @@ def record_size(data: bytes, position: int) -> int:
     return PAYLOAD_AT + int(read_u32_le(data, position + 4))
 
 
+def claimed_offsets(data: bytes, position: int) -> tuple[int, int]:
+    """The first offset and the one after the last that the envelope at `position` claims, unchecked."""
+    first_offset = int(read_i64_le(data, position + 8))
+    return first_offset, first_offset + int(read_u32_le(data, position + 24))
+
+
 def split_records(log_id: int, data: bytes) -> list[Record]:
     """The records of `data`, up to the first that is cut short or fails its checksum."""
     records: list[Record] = []
@@ -67,7 +74,7 @@ def split_records(log_id: int, data: bytes) -> list[Record]:
     position = 0
     while position + PAYLOAD_AT <= len(data):
         end = position + record_size(data, position)
-        if end > len(data) or data[position + 32] != FORMAT_VERSION:
+        if end > len(data) or data[position + VERSION_AT] != FORMAT_VERSION:
             break
         if crc32c(view[position + 4 : end], log_id & 0xFFFFFFFF, 0) != int(read_u32_le(data, position)):
             break

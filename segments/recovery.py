@@ -5,95 +5,32 @@
 | one snapshot copy bad or older | interrupted write, or damage | the other copy is used |
 | both copies bad, or behind the journal | damage | refused |
 | bad last journal record | torn write, never confirmed | kept aside in `torn-<round>` |
-| bad journal record before a good one; a journal cut short | damage | refused |
-| segment longer than committed | never confirmed | cut |
+| bad journal record before a good one; a journal cut short, or behind the witness | damage | refused |
+| segment longer than committed | never confirmed | cut; the log goes on in a new segment |
 | segment missing or shorter | damage in that log | reported; the log goes on in a new segment |
 | file that nothing lists | never committed, or already dropped | removed |
 
 No step reads a segment, so the time does not grow with the bytes stored.
 """
 
-import re
+import contextlib
+from functools import partial
 from random import Random
+from typing import Final
 
-from . import journal, snapshot
-from .changes import decode_changes
 from .checkpoint import Checkpoint
 from .disk import Disk
-from .errors import FormatError, LogDamageError, StoreDamageError
-from .journal import Journal, JournalFile
+from .errors import DiskFullError, LogDamageError
+from .journal import Journal
 from .log import Log
-from .segment import LOGS_FOLDER, log_folder
-from .snapshot import Snapshot, encode_snapshot, read_snapshot, write_snapshot
+from .replay import Replay, newest_snapshot
+from .segment import LOGS_FOLDER, files_of, log_folder
+from .snapshot import encode_snapshot, write_snapshot
 from .state import State
 from .store import Store
 
-_LOG_FILE = re.compile(r"\d{20}-\d+\.(segment|index)")
-
-
-class Replay:
-    """The committed state as the snapshot and the journal give it. Building one changes no file.
-
-    Raises:
-        StoreDamageError: The state cannot be established.
-    """
-
-    def __init__(self, disk: Disk, start: Snapshot) -> None:
-        self._disk = disk
-        self.salt = start.salt
-        self.state = start.state()
-        self.generation = start.generation
-        self.torn = b""
-        files = [JournalFile(disk, start.salt, start.generation + step) for step in (0, 1)]
-        ends = [self._replay(file, start.generation + step) for step, file in enumerate(files)]
-        if start.generation and not ends[0]:
-            raise _damaged(disk, f"{files[0].path} does not start with generation {start.generation}")
-        if ends[1]:
-            self.generation += 1
-        for file, end in zip(files, ends, strict=True):
-            self._check_rest(file, end)
-
-    def _replay(self, file: JournalFile, generation: int) -> int:
-        """Apply the file's records of this generation, and return where they end."""
-        position = 0
-        while (entry := file.entry_at(position)) and entry.generation == generation:
-            if file.size < entry.file_size:
-                raise _damaged(self._disk, f"{file.path} is cut to {file.size} of its {entry.file_size} bytes")
-            if entry.round > self.state.round + 1:
-                break
-            if entry.round > self.state.round:
-                for change in decode_changes(entry.changes):
-                    self.state.apply(change)
-                self.state.round = entry.round
-            position = entry.end
-        return position
-
-    def _check_rest(self, file: JournalFile, end: int) -> None:
-        missing = self.state.round + 1
-        for position in file.headers_from(end, missing):
-            if entry := file.entry_at(position):
-                raise _damaged(
-                    self._disk,
-                    f"the journal lacks round {missing}, yet has round {entry.round} at byte {position} of {file.path}",
-                )
-            if position == end:
-                self.torn = file.claimed_at(position)
-
-
-def newest_snapshot(disk: Disk) -> Snapshot | None:
-    """The newest whole copy, or None if the folder holds no store yet."""
-    copies = [copy for path in snapshot.PATHS if (copy := read_snapshot(disk, path))]
-    if copies:
-        return max(copies, key=lambda copy: (copy.generation, copy.round))
-    names = set(disk.names(""))
-    if names & {*snapshot.PATHS, *journal.PATHS}:
-        raise _damaged(disk, f"both {' and '.join(snapshot.PATHS)} are missing or fail their checksums")
-    if disk.names(LOGS_FOLDER):
-        raise FormatError(
-            f"{disk.location} has a folder named {LOGS_FOLDER} but no snapshot or journal. No file was changed. "
-            "Choose another data folder, or restore this one from a backup."
-        )
-    return None
+_TORN_PREFIX: Final = "torn-"
+_TORN_KEPT_MAX: Final = 4
 
 
 def open_store(disk: Disk, random: Random) -> Store:
@@ -104,16 +41,10 @@ def open_store(disk: Disk, random: Random) -> Store:
         return open_store(disk, random)
     replay = Replay(disk, start)
     state = replay.state
-    # After a kill, what was just read may be in the page cache alone, and the next steps build on it.
-    for path in journal.PATHS:
-        if path in disk.names(""):
-            disk.sync(path)
-    if replay.torn:
-        disk.write(f"torn-{state.round + 1}", 0, [replay.torn])
-    disk.make_folder(LOGS_FOLDER)
-    disk.sync_folder("")
-
     store = Store(disk, state, Journal(disk, replay.salt, replay.generation))
+    store.reserve.spend_on(partial(_secure, disk, replay))
+    if replay.torn:
+        _keep_torn(disk, state.round + 1, replay.torn)
     for log in state.logs.values():
         log.pending_offset, log.pending_timestamp = log.next_offset, log.last_timestamp
         _tidy_log(store, log)
@@ -124,33 +55,50 @@ def open_store(disk: Disk, random: Random) -> Store:
     if replay.generation > start.generation:
         # A checkpoint was interrupted and both journal files are in use. Finish it, to free one.
         checkpoint = Checkpoint(state, replay.salt, replay.generation)
-        checkpoint.write(disk)
+        store.write_checkpoint(checkpoint)
         checkpoint.finish()
     store.checkpoint()
     return store
 
 
+def _secure(disk: Disk, replay: Replay) -> None:
+    """After a kill, what was just read may be in the page cache alone, and the next steps build on it."""
+    if replay.last is not None:
+        # After a failed sync the kernel counts the pages as clean, so only writing them again gets them to the disk.
+        file, entry = replay.last
+        disk.write(file.path, entry.start, [file.claimed_at(entry.start)])
+        disk.sync(file.path)
+    disk.make_folder(LOGS_FOLDER)
+    disk.sync_folder("")
+
+
+def _keep_torn(disk: Disk, round_number: int, data: bytes) -> None:
+    earlier = [name for name in disk.names("") if name.startswith(_TORN_PREFIX)]
+    for name in sorted(earlier, key=lambda name: (len(name), name))[: 1 - _TORN_KEPT_MAX]:
+        disk.remove(name)
+    with contextlib.suppress(DiskFullError):
+        disk.write(f"{_TORN_PREFIX}{round_number}", 0, [data])
+
+
 def _tidy_log(store: Store, log: Log) -> None:
-    disk, folder = store.disk, log_folder(log.id)
-    present = {f"{folder}/{name}" for name in disk.names(folder) if _LOG_FILE.fullmatch(name)}
+    """What was never committed goes for good: its offsets are issued again, so it must not come back."""
+    disk = store.disk
+    present = set(files_of(disk, log.id))
     for segment in log.segments:
         size = disk.size(segment.path) if segment.path in present else 0
         if size > segment.size:
             disk.truncate(segment.path, segment.size)
+            disk.sync(segment.path)
         elif size < segment.flushed:
             cause = f"has {size} of its {segment.flushed} bytes" if segment.path in present else "is missing"
             store.damage[segment.path] = LogDamageError(
                 log.id, segment.path, segment.first_offset, segment.next_offset, cause
             )
-            segment.sealed = True
+        if not segment.flushed <= size <= segment.size:
+            segment.sealed = True  # So no copy of the file, however old, has other records at these positions.
             log.image = None
         present -= {segment.path, segment.index_path}
     for path in sorted(present):
         disk.remove(path)
-
-
-def _damaged(disk: Disk, finding: str) -> StoreDamageError:
-    return StoreDamageError(
-        f"Cannot open {disk.location}: {finding}. This is not an interrupted write. No file was changed. "
-        "Check the disk, then restore a backup or run `tailrace repair`."
-    )
+    if present:
+        disk.sync_folder(log_folder(log.id))

@@ -32,6 +32,7 @@ class Round:
 
         self.number = 0
         """The journal record's number, once sealed; 0 if the round needs none."""
+        self.issued = 0
         self.encoded = b""
         self.flushes: list[Flush] = []
         self._appends: list[tuple[Log, Append]] = []
@@ -48,7 +49,10 @@ class Round:
         """Give each record its segment and position, and encode the journal record."""
         direct = self._largest(direct_bytes_min) if self.size >= direct_bytes_min else []
         journaled: list[Change] = [CreateLog(log.id, log.first_offset) for log in self.created if log.durable]
+        self.issued = state.issued
         for log, records in self.records.items():
+            if log.durable:
+                self.issued += records[-1].next_offset - records[0].first_offset
             start = 0
             segment = log.segments[-1] if log.segments else None
             while start < len(records):

@@ -2,17 +2,40 @@
 
 # Compiled with mypyc.
 
+import re
 from bisect import bisect_left, bisect_right
 from typing import Final
 
 from .changes import Append, SegmentFacts
+from .disk import Disk
 from .index import Index
 
 LOGS_FOLDER: Final = "logs"
 
+_FILE_NAME: Final = re.compile(r"[0-9]{20}-[0-9]+\.(segment|index)")
+
 
 def log_folder(log_id: int) -> str:
     return f"{LOGS_FOLDER}/{log_id}"
+
+
+def files_of(disk: Disk, log_id: int) -> list[str]:
+    """The paths of the segments and indexes in a log's folder, whether committed or not."""
+    folder = log_folder(log_id)
+    return [f"{folder}/{name}" for name in disk.names(folder) if _FILE_NAME.fullmatch(name)]
+
+
+def segment_files_of(disk: Disk, log_id: int) -> dict[int, list[str]]:
+    """The same without the indexes, by first offset."""
+    files: dict[int, list[str]] = {}
+    for path in files_of(disk, log_id):
+        if path.endswith(".segment"):
+            files.setdefault(int(path.rpartition("/")[2].partition("-")[0]), []).append(path)
+    return files
+
+
+def revision_of(path: str) -> int:
+    return int(path.rpartition("-")[2].partition(".")[0])
 
 
 class Segment:

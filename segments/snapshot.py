@@ -6,6 +6,7 @@
 The CRC-32C covers the state and starts from the version.
 """
 
+import contextlib
 import struct
 from typing import Final
 
@@ -14,7 +15,7 @@ from crc32c import crc32c
 from pyroaring import BitMap64
 
 from .changes import SegmentFacts, Tables
-from .disk import Disk
+from .disk import Disk, read_surviving
 from .errors import FormatError
 from .log import Log
 from .record import FORMAT_VERSION
@@ -36,6 +37,7 @@ class _LogImage(msgspec.Struct, array_like=True):
     segments: list[SegmentFacts]
     tables: Tables
     offset_sets: dict[str, bytes]
+    gaps: list[tuple[int, int]]
 
 
 class Snapshot(msgspec.Struct, array_like=True):
@@ -44,6 +46,7 @@ class Snapshot(msgspec.Struct, array_like=True):
     """The journal generation that holds the rounds after this one; 0 before the first."""
     round: int
     epoch: int
+    issued: int
     next_log_id: int
     tables: Tables
     logs: list[msgspec.Raw]
@@ -51,7 +54,7 @@ class Snapshot(msgspec.Struct, array_like=True):
     def state(self) -> State:
         state = State()
         state.round, state.epoch, state.next_log_id = self.round, self.epoch, self.next_log_id
-        state.tables = self.tables
+        state.issued, state.tables = self.issued, self.tables
         for raw in self.logs:
             image = _decode_log(raw)
             log = Log(image.id, image.first_offset)
@@ -59,6 +62,7 @@ class Snapshot(msgspec.Struct, array_like=True):
             log.segments = [segment_from(log.id, facts) for facts in image.segments]
             log.size = sum(segment.size for segment in log.segments)
             log.offset_sets = {name: BitMap64.deserialize(data) for name, data in image.offset_sets.items()}
+            log.gaps = image.gaps
             log.image = bytes(raw)
             state.add_log(log)
         return state
@@ -70,7 +74,7 @@ _decode_log = msgspec.msgpack.Decoder(_LogImage).decode
 def encode_snapshot(state: State, salt: int, generation: int) -> bytes:
     logs = [msgspec.Raw(log.image or _encode_log(log)) for log in state.logs.values() if log.durable]
     body = msgspec.msgpack.encode(
-        Snapshot(salt, generation, state.round, state.epoch, state.next_log_id, state.tables, logs)
+        Snapshot(salt, generation, state.round, state.epoch, state.issued, state.next_log_id, state.tables, logs)
     )
     return _HEADER.pack(_MAGIC, FORMAT_VERSION, crc32c(body, FORMAT_VERSION)) + body
 
@@ -87,6 +91,7 @@ def _encode_log(log: Log) -> bytes:
             [segment.facts() for segment in log.segments],
             log.tables,
             {name: offsets.serialize() for name, offsets in log.offset_sets.items()},
+            log.gaps,
         )
     )
     return log.image
@@ -104,7 +109,7 @@ def write_snapshot(disk: Disk, data: bytes) -> None:
 def read_snapshot(disk: Disk, path: str) -> Snapshot | None:
     """One copy, or None if it is missing or damaged."""
     try:
-        return decode_snapshot(disk.read(path, 0, disk.size(path)), disk.location)
+        return decode_snapshot(read_surviving(disk, path, 0, disk.size(path)), disk.location)
     except FileNotFoundError:
         return None
 
@@ -115,15 +120,28 @@ def decode_snapshot(data: bytes, location: str) -> Snapshot | None:
     Raises:
         FormatError: It is whole, and of another format version.
     """
-    if len(data) < _HEADER.size:
+    if not _passes(data):
         return None
-    magic, version, crc = _HEADER.unpack_from(data)
-    body = memoryview(data)[_HEADER.size :]
-    if magic != _MAGIC or crc32c(body, version) != crc or not body:
-        return None
+    version, body = _HEADER.unpack_from(data)[1], memoryview(data)[_HEADER.size :]
     if version != FORMAT_VERSION:
         raise FormatError(
             f"{location} has data format {version}, and this Tailrace reads format {FORMAT_VERSION}. "
             "No file was changed. Open it with the release that wrote it, or a later one."
         )
     return msgspec.msgpack.decode(body, type=Snapshot)
+
+
+def is_whole(disk: Disk, path: str) -> bool:
+    """Whether a copy passes its checksum. It may be replaced meanwhile, so a failure is checked once more."""
+    for _ in range(2):
+        with contextlib.suppress(FileNotFoundError):
+            if _passes(read_surviving(disk, path, 0, disk.size(path))):
+                return True
+    return False
+
+
+def _passes(data: bytes) -> bool:
+    if len(data) <= _HEADER.size:
+        return False
+    magic, version, crc = _HEADER.unpack_from(data)
+    return bool(magic == _MAGIC and crc32c(memoryview(data)[_HEADER.size :], version) == crc)

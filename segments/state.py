@@ -14,6 +14,8 @@ class State:
         self.round = 0
         """The number of the last journal record applied."""
         self.epoch = 1
+        self.issued = 0
+        """How many offsets durable logs have had appended, all together."""
         self.next_log_id = 1
         self.logs: dict[int, Log] = {}
         self.tables: Tables = {}
@@ -69,6 +71,8 @@ class State:
         segment = log.segments[-1]
         log.size += change.size - segment.size
         segment.extend(change)
+        if log.durable:
+            self.issued += segment.next_offset - log.next_offset
         log.next_offset = segment.next_offset
         log.last_timestamp = segment.last_timestamp
         self.unsaved[segment] = None
@@ -84,6 +88,8 @@ class State:
         if first_offset > log.first_offset:
             log.first_offset = first_offset
             self._remove(log, 0, log.segment_number(first_offset))
+            if log.gaps:
+                log.gaps = [(max(first, first_offset), end) for first, end in log.gaps if end > first_offset]
             for offsets in log.offset_sets.values():
                 offsets.remove_range(0, first_offset)
 
@@ -98,10 +104,16 @@ class State:
         elif new is not None and new.revision == old.revision:
             old.packed = new.packed  # The same file: compressing it was not worth while.
         else:
-            self._remove(log, number, number + 1)
-            if new is not None:
-                log.segments.insert(number, new)
-                log.size += new.size
+            self._swap(log, number, new)
+
+    def swap(self, log: Log, old: Segment, new: Segment | None) -> None:
+        self._swap(log, log.segments.index(old), new)
+
+    def _swap(self, log: Log, number: int, new: Segment | None) -> None:
+        self._remove(log, number, number + 1)
+        if new is not None:
+            log.segments.insert(number, new)
+            log.size += new.size
 
     def _remove(self, log: Log, start: int, end: int) -> None:
         for segment in log.segments[start:end]:

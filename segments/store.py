@@ -2,6 +2,7 @@
 
 # Compiled with mypyc.
 
+from functools import partial
 from typing import Final
 
 from .changes import STORE, Change, DropLog
@@ -13,19 +14,25 @@ from .journal import Journal
 from .log import Log
 from .pins import Pins
 from .record import build_record
+from .reserve import Reserve
 from .round import DIRECT_BYTES_MIN, Round
 from .state import State
 
 _JOURNAL_BYTES: Final = 32 * 2**20
+_JOURNAL_BYTES_WHEN_SHORT: Final = 512 * 1024
 _BUFFERED_BYTES: Final = 12 * 2**20
+_RESERVE_BYTES_MIN: Final = 8 * 2**20
+"""For the round that is filling, and for the journal to grow by acknowledgements and deletes."""
+_FILE_OVERHEAD_BYTES: Final = 3 * 4096
 
 
 class Store:
     """Get one from `recovery.open_store`.
 
     Changes gather in `pending`. A commit is `seal`, `write` and `apply`, one round at a time; only `write` touches
-    the disk, so a caller can run it on another thread while the next round fills. After any OSError the store must
-    be abandoned: the kernel may have dropped the pages, so a retry proves nothing.
+    the disk, so a caller can run it on another thread while the next round fills. A step that raised
+    `DiskFullError` may be tried again. After any other OSError the store must be abandoned: the kernel may have
+    dropped the pages, so a retry proves nothing.
     """
 
     def __init__(self, disk: Disk, state: State, journal: Journal) -> None:
@@ -36,6 +43,9 @@ class Store:
         self.damage: dict[str, LogDamageError] = {}
         """What recovery and readers have found, by file."""
         self.pins = Pins()
+        self.reserve = Reserve(disk)
+        self.is_short_of_space = False
+        """Set by whoever watches the disk. The journal is then reused early rather than grown."""
         self.snapshot_bytes = 0
         self.direct_bytes_min = DIRECT_BYTES_MIN
         self.journal_bytes = _JOURNAL_BYTES
@@ -77,10 +87,14 @@ class Store:
         return sealed
 
     def write(self, sealed: Round) -> None:
+        self.reserve.keep(self.bytes_owed() + sealed.size)
+        self.reserve.spend_on(partial(self._write, sealed))
+
+    def _write(self, sealed: Round) -> None:
         if sealed.flushes:
             write_flushes(self.disk, sealed.flushes)
         if sealed.number:
-            self.journal.append(sealed.number, sealed.encoded)  # The commit point.
+            self.journal.append(sealed.number, sealed.issued, sealed.encoded)  # The commit point.
 
     def apply(self, sealed: Round) -> None:
         sealed.apply(self.state)
@@ -92,14 +106,19 @@ class Store:
 
     def checkpoint_need(self) -> float:
         """1 or more when a checkpoint is due. A large snapshot stretches the interval, to keep its share small."""
-        floor = 4 * self.snapshot_bytes
-        return max(
-            self.journal.position / max(self.journal_bytes, floor), self.state.buffered_bytes / self.buffered_bytes
-        )
+        limit = max(self.journal_bytes, 4 * self.snapshot_bytes)
+        if self.is_short_of_space:
+            limit = min(limit, max(_JOURNAL_BYTES_WHEN_SHORT, self.snapshot_bytes))
+        return max(self.journal.position / limit, self.state.buffered_bytes / self.buffered_bytes)
+
+    def bytes_owed(self) -> int:
+        """The room that it takes to checkpoint what is committed, and to go on without publishers."""
+        unsaved = self.state.buffered_bytes + len(self.state.unsaved) * _FILE_OVERHEAD_BYTES
+        return _RESERVE_BYTES_MIN + unsaved + 3 * self.snapshot_bytes
 
     def switch_journal(self) -> None:
         """The first step of a checkpoint, between rounds and after the last checkpoint has finished."""
-        self.journal.switch(self.state.round + 1)
+        self.reserve.spend_on(partial(self.journal.switch, self.state.round + 1, self.state.issued))
 
     def begin_checkpoint(self) -> Checkpoint:
         """The second step, right after `switch_journal`."""
@@ -108,12 +127,22 @@ class Store:
         self.snapshot_bytes = len(checkpoint.snapshot)
         return checkpoint
 
+    def write_checkpoint(self, checkpoint: Checkpoint) -> None:
+        """The third step, on any thread. `checkpoint.finish` is the last."""
+        self.reserve.spend_on(partial(checkpoint.write, self.disk))
+
     def checkpoint(self) -> None:
+        self.remove_files(self.take_garbage())
         self.switch_journal()
         checkpoint = self.begin_checkpoint()
-        checkpoint.write(self.disk)
+        self.write_checkpoint(checkpoint)
         checkpoint.finish()
-        self.remove_files(self.take_garbage())
+        self.reserve.fit(self.bytes_owed())
+
+    def close(self) -> None:
+        """A clean stop, after which the journal holds nothing that the snapshot lacks."""
+        self.checkpoint()
+        self.reserve.spend_on(partial(self.journal.close, self.state.round, self.state.issued))
 
     def take_garbage(self) -> list[str]:
         """Paths for `remove_files`, which must not run beside a checkpoint: that could write them again."""

@@ -14,6 +14,8 @@ _logger = logging.getLogger(__name__)
 DISK: Final = "disk"
 MEMORY: Final = "memory"
 
+_DISK_MARGIN_BYTES: Final = 2**20
+"""Keeps the alarm from coming and going with every round."""
 _GIVE_BACK_EVERY: Final = 5
 """Measurements; a full garbage collection holds up consumers too."""
 
@@ -60,25 +62,29 @@ class DiskGauge:
         self.free_bytes_min = free_bytes_min
         self.free_bytes = 0
         self._bytes_until_measure = 0
+        self._releases = 0
         commits.observers.append(self._committed)
         self.measure()
 
     def measure(self) -> None:
         store = self._store
         self.free_bytes = store.disk.free_bytes()
-        # Two rounds can be under way, each written to the journal and to segments. A snapshot needs room for a draft.
-        promised = store.state.buffered_bytes + 4 * ROUND_BYTES_MAX + 2 * store.snapshot_bytes
-        spare = self.free_bytes - promised - self.free_bytes_min
+        self._releases = store.reserve.releases
+        # Two rounds can be under way, each written to the journal and to segments.
+        needed = self.free_bytes_min + 4 * ROUND_BYTES_MAX + max(0, store.bytes_owed() - store.reserve.size)
+        needed += _DISK_MARGIN_BYTES * store.is_short_of_space
+        spare = self.free_bytes - needed
         self._bytes_until_measure = spare // 4
+        store.is_short_of_space = spare < 0
         reason = (
-            f"{store.disk.location} has {self.free_bytes // 10**6} MB free and needs "
-            f"{(promised + self.free_bytes_min) // 10**6} MB. Free some space, consume queues or set retention."
+            f"{store.disk.location} has {self.free_bytes // 10**6} MB free and needs {needed // 10**6} MB. "
+            "Free some space, consume queues or set retention."
         )
         self._alarms.set(DISK, reason if spare < 0 else None)
 
     def _committed(self, sealed: Round, seconds: float) -> None:
         self._bytes_until_measure -= sealed.size + 4096
-        if self._bytes_until_measure < 0 and sealed.records:
+        if (self._bytes_until_measure < 0 and sealed.records) or self._releases != self._store.reserve.releases:
             self.measure()
 
 

@@ -18,6 +18,7 @@ from .errors import NotAllowedError, NotFoundError
 from .machine import Machine
 from .network import Network
 from .parameters import GLOBAL, Parameters
+from .scrub import Scrubber
 from .settings import Settings
 from .standstill import Standstill
 from .stream import load_streams
@@ -46,6 +47,7 @@ class Broker:
         memories = settings.disk_free_memories_min
         free_bytes_min = settings.disk_free_bytes_min if memories is None else int(memories * self.memory.total_bytes)
         self.disk = DiskGauge(commits, self.alarms, free_bytes_min)
+        self.scrubber = Scrubber(commits, settings.scrub_bytes_per_second)
         self.standstill = Standstill(commits)
         self.access = Access(commits, settings)
         self.parameters = Parameters(commits, None)

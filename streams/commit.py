@@ -5,7 +5,7 @@ the next one.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Final, TypeVar
 
@@ -15,7 +15,7 @@ from pyroaring import BitMap64
 from ..segments.changes import AddOffsets, DropOffsets, Replace, Seal, Trim
 from ..segments.checkpoint import Checkpoint
 from ..segments.disk import Disk
-from ..segments.errors import LogDamageError, StoreError
+from ..segments.errors import DiskFullError, LogDamageError, StoreError
 from ..segments.journal import NO_CHANGES
 from ..segments.log import Log
 from ..segments.rewrite import Rewrite, removal
@@ -32,7 +32,9 @@ _INLINE_BYTES_MAX: Final = 256 * 1024
 _UNHURRIED_SECONDS: Final = 0.02
 _CHECKPOINT_NEED_MAX: Final = 2.0
 _REWRITE_MARGIN_BYTES: Final = 16 * 2**20
+_FULL_DISK_SECONDS: Final = 0.2
 
+A = TypeVar("A")
 T = TypeVar("T")
 
 
@@ -56,6 +58,7 @@ class Committer:
         self._room_waiters: list[Job] = []
         self._is_due = False
         self._is_behind = False
+        self._is_stopping = False
         self._needs_end_mark = False
         self._wants_end_mark = False
         self._wants_checkpoint = False
@@ -203,6 +206,7 @@ class Committer:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._commit_unhurried)
                     nursery.start_soon(self._do_chores)
+                    nursery.start_soon(self._notice_stop)
                     while True:
                         await self._due.wait()
                         with trio.CancelScope(shield=True):
@@ -236,7 +240,7 @@ class Committer:
             self._is_due = False
             if self._room_waiters:
                 self.turns.later(self._make_room)
-        seconds = await self._write(sealed) if sealed.number else 0.0
+        seconds = await self._patiently(self._write, sealed) if sealed.number else 0.0
         with self.turns:
             store.apply(sealed)
             for log, records in sealed.records.items():
@@ -256,7 +260,7 @@ class Committer:
         if (need := store.checkpoint_need()) >= 1 or self._wants_checkpoint:
             if self._checkpoint is None:
                 self._wants_checkpoint = False
-                await self.machine.offload(store.switch_journal, urgent=True)
+                await self._patiently(partial(self.machine.offload, urgent=True), store.switch_journal)
                 self._checkpoint = store.begin_checkpoint()
                 self._chores.set()
             elif need >= _CHECKPOINT_NEED_MAX:
@@ -277,6 +281,22 @@ class Committer:
         if is_small:
             self._small_write_seconds += (seconds - self._small_write_seconds) / 8
         return seconds
+
+    async def _patiently(self, write: Callable[[A], Awaitable[T]], argument: A) -> T:
+        """With the disk full and the reserve used up, wait for room. Only a stop gives up."""
+        while True:
+            try:
+                return await write(argument)
+            except DiskFullError:
+                if self._is_stopping:
+                    raise
+            await trio.sleep(_FULL_DISK_SECONDS)
+
+    async def _notice_stop(self) -> None:
+        try:
+            await trio.sleep_forever()
+        finally:
+            self._is_stopping = True
 
     async def _commit_unhurried(self) -> None:
         """Starts the rounds that nobody waits for: gathered changes, and the empty record that marks an idle end."""
@@ -300,7 +320,7 @@ class Committer:
 
     async def _finish_checkpoint(self) -> None:
         if self._checkpoint is not None:
-            await self.in_background(partial(self._checkpoint.write, self.store.disk))
+            await self._patiently(self.in_background, partial(self.store.write_checkpoint, self._checkpoint))
             self._checkpoint.finish()
             self._checkpoint = None
             self._is_behind = False
@@ -317,4 +337,4 @@ class Committer:
     async def _stop(self) -> None:
         await self._commit()
         await self._finish_checkpoint()
-        await self.machine.offload(self.store.checkpoint)
+        await self.machine.offload(self.store.close)

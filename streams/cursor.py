@@ -87,7 +87,7 @@ class Cursor:
 
     @property
     def lag(self) -> int:
-        return self.owner.lag() if self.owner is not None else max(0, self.stream.next_offset - self.next_offset)
+        return self.owner.lag() if self.owner is not None else self.stream.log.messages_from(self.next_offset)
 
     @property
     def ahead(self) -> int:
@@ -179,8 +179,11 @@ class Cursor:
             self.owner.cursor_paused(is_paused)
 
     def _overtaken(self, up_to: int) -> int:
-        position = self.row.position
-        return 0 if position is None else max(0, min(self.stream.first_offset, up_to) - position)
+        position, log = self.row.position, self.stream.log
+        if position is None:
+            return 0
+        trimmed = max(0, min(log.first_offset, up_to) - position)
+        return trimmed + log.lost_between(position, up_to) if log.gaps else trimmed
 
     def _clear_members(self, done: str, force: bool) -> bool:
         members = list(self.members)

@@ -6,6 +6,7 @@ from typing import Final
 
 from ..segments.blocks import IndexLoad, Span, block, block_edge
 from ..segments.cache import Cache
+from ..segments.changes import Seal
 from ..segments.errors import LogDamageError
 from ..segments.index import OFFSET, TIMESTAMP
 from ..segments.log import Log
@@ -83,7 +84,18 @@ class Reader:
     def report(self, damage: LogDamageError) -> None:
         if damage.path not in self._store.damage:
             self._store.damage[damage.path] = damage
-            _logger.error("In log %d of %s, %s", damage.log_id, self._store.disk.location, damage)
+            self.log_damage(damage)
+            log = self._store.state.logs.get(damage.log_id)
+            if log is not None and log.segments and log.segments[-1].path == damage.path:
+                self._store.change(log, Seal(log.id))  # New messages must not follow the damaged ones into that file.
+
+    def log_damage(self, damage: LogDamageError) -> None:
+        _logger.error(
+            "In log %d of %s, %s. Stop the broker and run `tailrace verify`.",
+            damage.log_id,
+            self._store.disk.location,
+            damage,
+        )
 
     def _find(self, log: Log, offset: int) -> list[Record] | Span | Segment:
         """The records if they are cached, else the block to read, else the segment whose index is needed first."""

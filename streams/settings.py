@@ -25,6 +25,8 @@ class Settings:
     http_allowed_hosts: tuple[str, ...] = ()
 
     message_bytes_max: int = 16 * 2**20
+    scrub_bytes_per_second: int = 4_000_000
+    """How fast stored data is checked in the background. 0 never does."""
     disk_free_bytes_min: int = 50_000_000
     disk_free_memories_min: float | None = None
     """In place of the above: a multiple of the total memory."""

@@ -24,6 +24,7 @@ _ROLL_BYTES_MIN: Final = 2**20
 
 async def keep_up(broker: Broker) -> None:
     async with trio.open_nursery() as nursery:
+        nursery.start_soon(broker.scrubber.run)
         if (cold_seconds := broker.settings.compress_after_seconds) is not None:
             nursery.start_soon(_keep_compressing, broker, cold_seconds)
         while True:

@@ -17,7 +17,7 @@ from .binding import Binding
 from .exchange import Exchange, Route, matcher_type, walk
 from .matchers import Probe, Properties
 
-_BUILT_IN: Final = {
+BUILT_IN: Final = {
     "": "direct",
     "amq.direct": "direct",
     "amq.fanout": "fanout",
@@ -35,7 +35,7 @@ class _ExchangeRow(msgspec.Struct, array_like=True):
     arguments: bytes
 
 
-class _BindingRow(msgspec.Struct, array_like=True):
+class BindingRow(msgspec.Struct, array_like=True):
     source: str
     destination: str
     to_exchange: bool
@@ -61,8 +61,8 @@ class Router:
         self._policies = policies
         self._inbound: dict[tuple[str, bool], dict[str, Binding]] = {}
         self._exchange_rows = Table(commits, f"exchanges:{vhost_name}", _ExchangeRow)
-        self._binding_rows = Table(commits, f"bindings:{vhost_name}", _BindingRow)
-        for name, kind in _BUILT_IN.items():
+        self._binding_rows = Table(commits, f"bindings:{vhost_name}", BindingRow)
+        for name, kind in BUILT_IN.items():
             self.exchanges[name] = Exchange(name, kind, True, False, False, {})
         for (name,), row in self._exchange_rows.load().items():
             arguments = tables.decode_table(row.arguments)
@@ -167,7 +167,7 @@ class Router:
             return current
         self._add(binding, stored=durable and exchange.durable)
         if binding.stored:
-            row = _BindingRow(source, destination, to_exchange, raw_key, tables.encode_table(binding.arguments))
+            row = BindingRow(source, destination, to_exchange, raw_key, tables.encode_table(binding.arguments))
             self._binding_rows.put((binding.id,), row)
         self.binding_watchers.notify(binding, True)
         return binding
@@ -201,7 +201,7 @@ class Router:
     def drop(self) -> None:
         """Remove everything that is stored, because the virtual host is deleted."""
         self._unbind_all(self.bindings())
-        for name in self.exchanges.keys() - _BUILT_IN.keys():
+        for name in self.exchanges.keys() - BUILT_IN.keys():
             self.delete_exchange(name)
 
     def _describe(self, name: str) -> str:

@@ -22,10 +22,6 @@ def filled(disk, rounds=3):
     return store, log
 
 
-def everything(disk):
-    return {path: disk.read(path, 0, disk.size(path)) for path in disk.paths()}
-
-
 def test_a_second_process_is_refused(tmp_path):
     disk = LocalDisk(tmp_path)
     with pytest.raises(FolderLockedError, match="Another Tailrace process"):
@@ -39,10 +35,10 @@ def test_a_newer_format_is_refused_untouched():
     filled(disk)
     body = disk.read("snapshot-a", 16, 10_000)
     disk.write("snapshot-a", 8, [struct.pack("<II", 2, crc32c(body, 2))])
-    before = everything(disk)
+    before = disk.contents()
     with pytest.raises(FormatError, match="data format 2"):
         open_store(disk, Random(0))
-    assert everything(disk) == before
+    assert disk.contents() == before
 
 
 def test_someone_elses_logs_folder_is_left_alone():
@@ -51,25 +47,31 @@ def test_someone_elses_logs_folder_is_left_alone():
     disk.write("logs/2026", 0, [b"notes"])
     with pytest.raises(FormatError, match="no snapshot or journal"):
         open_store(disk, Random(0))
-    assert everything(disk) == {"logs/2026": b"notes"}
+    assert disk.contents() == {"logs/2026": b"notes"}
 
 
 def test_a_bad_journal_record_before_a_good_one_stops_the_store():
     disk = FaultyDisk()
     store, _ = filled(disk)
     disk.flip_bit(path_of(store.journal.generation), 2 * BLOCK_BYTES + 40)
-    before = everything(disk)
+    before = disk.contents()
     with pytest.raises(StoreDamageError, match="lacks round 3, yet has round 4"):
         open_store(disk, Random(0))
-    assert everything(disk) == before
+    assert disk.contents() == before
 
 
 def test_a_torn_last_record_is_kept_aside():
     disk = FaultyDisk()
-    store, log = filled(disk)
+    store, log = filled(disk, rounds=2)
+    witness = disk.contents()["witness"]
+    store.append(log, 1, 1, 2, [b"message 2"])
+    store.commit()
     disk.flip_bit(path_of(store.journal.generation), 3 * BLOCK_BYTES + 40)
+    with pytest.raises(StoreDamageError, match="ends before round 4, yet round 4 was committed"):
+        open_store(disk, Random(0))
+    disk.put("witness", witness)
     assert open_store(disk, Random(0)).state.logs[log.id].next_offset == 2
-    assert b"message 2" in everything(disk)["torn-4"]
+    assert b"message 2" in disk.contents()["torn-4"]
 
 
 def test_one_snapshot_copy_is_enough_and_none_is_not():

@@ -188,7 +188,7 @@ async def test_a_subscriber_that_stops_reading_holds_bounded_memory_and_slows_no
 
 
 async def test_low_disk_space_blocks_publishers_before_a_write_fails_and_lets_them_go_on():
-    disk = FaultyDisk(capacity=26 * 2**20)
+    disk = FaultyDisk(capacity=38 * 2**20)
     async with peers_of(disk, disk_free_bytes_min=2**20) as peers:
         peer, reader = await peers.open(), await peers.open()
         await peer.create("s")

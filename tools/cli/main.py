@@ -18,9 +18,11 @@ COMMANDS = [
     "groups",
     "publish",
     "queues",
+    "repair",
     "replay",
     "serve",
     "streams",
+    "verify",
 ]
 
 INTERRUPTED_STATUS = 130

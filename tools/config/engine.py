@@ -24,6 +24,7 @@ KEYS: Final[Fields] = {
     "ssl_cert_login_san_index": ("ssl_cert_login_san_index", integer()),
     "management.allowed_hosts": ("http_allowed_hosts", lambda text: tuple(text.lower().replace(",", " ").split())),
     "max_message_size": ("message_bytes_max", integer(1, 512 * 2**20)),
+    "scrub.rate": ("scrub_bytes_per_second", size),
     "disk_free_limit.absolute": ("disk_free_bytes_min", size),
     "disk_free_limit.relative": ("disk_free_memories_min", number),
     "vm_memory_high_watermark.absolute": ("memory_bytes_max", size),

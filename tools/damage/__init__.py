@@ -1,0 +1,1 @@
+"""Damage as an operator sees it: by stream and queue, where the store knows only numbered logs."""
