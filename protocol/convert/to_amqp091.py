@@ -14,6 +14,7 @@ from ..amqp10 import sections
 from ..amqp10.codec import BINARY8, FALSE, NULL, STRING8, SYMBOL8, TRUE, WIDE, content_start, items_start, value_end
 from ..amqp10.sections import Sections
 from ..errors import PeerError
+from ..limits import HEADERS_BYTES_MAX
 from . import layout
 from .layout import is_text, join_properties, split_properties, write_short
 from .values import deaths_to_amqp091, header_to_amqp091
@@ -58,7 +59,7 @@ class ToAmqp091:
     def convert(self, data: bytes, start: i64, end: i64, offset: i64 = -1) -> None:
         """Convert `data[start:end]`, adding the header `x-stream-offset` unless `offset` is -1.
 
-        It never fails: what is not a well-formed AMQP 1.0 message becomes a body as it is.
+        It never fails: what is not a well-formed AMQP 1.0 message within the limits becomes a body as it is.
         """
         self._data = data
         self._has_offset = offset >= 0
@@ -250,6 +251,8 @@ class ToAmqp091:
         if size == 0:
             self._out.truncate(table)
             return
+        if size > HEADERS_BYTES_MAX + _GROWTH_SLACK_BYTES:
+            raise PeerError("The headers of an AMQP 1.0 message are too large for a field table.")
         self._flags |= layout.HEADERS
         for index in range(i64(4)):
             self._out[table + index] = u8((size >> (24 - 8 * index)) & 0xFF)

@@ -13,6 +13,7 @@ from tailrace.protocol.convert.to_amqp091 import ToAmqp091
 from tailrace.protocol.convert.to_amqp10 import ToAmqp10
 
 ADDRESS = b"\x02ex\x03key"
+NULLS_BY_THE_THOUSAND = b"\xa1\x01k" + bytes.fromhex("f00000000500000fa040")
 ID = UUID(int=0xABC)
 DEATH = {
     "count": 2,
@@ -179,8 +180,10 @@ def test_a_value_body_stays_encoded_and_is_taken_as_such_again():
         b"raw bytes",
         b"\x00\x53\x74\xc1\x03\x02\xa1\x09",
         encode_message(Message(annotations={"x-basic-kept": b"\x20\x00junk"})),
+        encode_message(Message(application_properties={"huge": bytes(2**20)})),
+        b"\x00\x53\x74\xd1" + tables.encode_long_string(b"\0\0\0\xc8" + NULLS_BY_THE_THOUSAND * 100),
     ],
-    ids=["empty", "raw", "malformed", "forged"],
+    ids=["empty", "raw", "malformed", "forged", "huge", "swelling"],
 )
 def test_what_is_not_a_message_is_delivered_as_a_body(entry):
     assert back(entry, 3) == (b"\x00\x06stream", Properties(headers={"x-stream-offset": 3}), entry)

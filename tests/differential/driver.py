@@ -15,6 +15,7 @@ class Desk:
         self.consuming = False
         self.consumers = 0  # Each has a tag of its own: RabbitMQ credits acknowledgements to whoever has the tag now.
         self.transactional = False
+        self.has_published = False
 
 
 class Driver:
@@ -78,8 +79,16 @@ class Driver:
                 desk.channel.confirm_delivery()
         return self.desks[name]
 
-    def channel(self, name="admin"):
+    def channel(self, name):
         return self.desk(name).channel
+
+    def admin(self):
+        """RabbitMQ routes a transaction's messages as they come and Tailrace at its commit, so none may stay open."""
+        for desk in self.desks.values():
+            if desk.has_published and desk.channel.is_open:
+                desk.has_published = False
+                desk.channel.tx_commit()
+        return self.channel("admin")
 
     def wait(self, queue):
         """Return once the broker has handled what was sent on the queue's channel, or raise its error."""
@@ -101,40 +110,41 @@ class Driver:
 
     def declare_exchange(self, name, kind, durable, auto_delete, internal, arguments):
         self.exchanges.add(name)
-        self.channel().exchange_declare(self.prefix + name, kind, False, durable, auto_delete, internal, arguments)
+        self.admin().exchange_declare(self.prefix + name, kind, False, durable, auto_delete, internal, arguments)
 
     def delete_exchange(self, name, if_unused):
-        self.channel().exchange_delete(self.prefix + name, if_unused)
+        self.admin().exchange_delete(self.prefix + name, if_unused)
 
     def declare_queue(self, name, durable, auto_delete, arguments):
         if name in self.queues and name not in self.counts:
             self.close(name)  # RabbitMQ confuses what is left of a deleted queue with the new one.
         self.queues.add(name)
-        self.channel().queue_declare(self.prefix + name, durable=durable, auto_delete=auto_delete, arguments=arguments)
+        self.admin().queue_declare(self.prefix + name, durable=durable, auto_delete=auto_delete, arguments=arguments)
 
     def delete_queue(self, name, if_unused, if_empty):
-        return self.channel().queue_delete(self.prefix + name, if_unused, if_empty).method.message_count
+        return self.admin().queue_delete(self.prefix + name, if_unused, if_empty).method.message_count
 
     def purge(self, name):
-        return self.channel().queue_purge(self.prefix + name).method.message_count
+        return self.admin().queue_purge(self.prefix + name).method.message_count
 
     def bind_queue(self, queue, source, key, arguments):
         self.bindings.append(("queue_unbind", self.prefix + queue, self.prefix + source, key, arguments))
-        self.channel().queue_bind(*self.bindings[-1][1:])
+        self.admin().queue_bind(*self.bindings[-1][1:])
 
     def bind_exchange(self, destination, source, key, arguments):
         self.bindings.append(("exchange_unbind", self.prefix + destination, self.prefix + source, key, arguments))
-        self.channel().exchange_bind(*self.bindings[-1][1:])
+        self.admin().exchange_bind(*self.bindings[-1][1:])
 
     def unbind(self, number):
         method, *binding = self.bindings[number % len(self.bindings)]
-        getattr(self.channel(), method)(*binding)
+        getattr(self.admin(), method)(*binding)
 
     def publish(self, exchange, key, body, properties, mandatory):
         self.channel("publisher").basic_publish(exchange, key, body, pika.BasicProperties(**properties), mandatory)
 
     def publish_on(self, queue, exchange, key, body, properties, mandatory):
         self.channel(queue).basic_publish(exchange, key, body, pika.BasicProperties(**properties), mandatory)
+        self.desks[queue].has_published = self.desks[queue].transactional
         self.wait(queue)
 
     def get(self, queue, no_ack):
