@@ -266,7 +266,10 @@ async def open_connection(nursery: trio.Nursery, uri: Uri, tls: ssl.SSLContext |
             connection.lose("the handshake failed")
             raise
         return connection
-    raise ConnectionLostError(f"The broker at {uri.address} did not answer within {HANDSHAKE_SECONDS:g} seconds.")
+    raise ConnectionLostError(
+        f"The broker at {uri.address} did not answer within {HANDSHAKE_SECONDS:g} seconds: "
+        "check that this is its Stream port."
+    )
 
 
 async def open_stream(uri: Uri, tls: ssl.SSLContext | None) -> trio.abc.Stream:

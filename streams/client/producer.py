@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from hashlib import sha256
 from itertools import islice
 from operator import lt
 from typing import Final
-from uuid import NAMESPACE_OID, uuid5
 
 import trio
 
@@ -211,7 +211,7 @@ class Producer(Attachment):
     async def _wait_for_turn(self, connection: Connection) -> None:
         """The protocol has no lock, but being a group's single active consumer is one. With no credit it is free."""
         self._has_turn = False
-        lock = c.TEMPORARY_PUBLISHER_PREFIX + uuid5(NAMESPACE_OID, self.name).hex
+        lock = c.TEMPORARY_PUBLISHER_PREFIX + sha256(self.name.encode(errors="replace")).hexdigest()[:32]
         properties = {"single-active-consumer": "true", "name": lock}
         request = c.Subscribe(0, 0, self.stream, c.OffsetSpec(c.OffsetType.NEXT), 0, properties)
         check((await connection.ask(request, c.Status)).code, self.stream, "read the producer's sequence on")

@@ -98,6 +98,7 @@ def test_errors_are_one_line(run):
         (["replay"], b"", "does not exist"),
         (["publish"], "a\n".encode("utf-16"), "UTF-16"),
         (["publish"], b"a\n" + bytes(2**25), "Line 2 .* 1 message was confirmed"),
+        (["publish", "--name", "\udcff"], b"", "can't encode"),
         (["replay", "--from", 7], b"", "it has offsets 0 to 0"),
     ]:
         [line] = run(*arguments, stdin=stdin, status=1).stderr.decode().splitlines()
