@@ -142,7 +142,8 @@ def test_https_allowed_hosts_and_stopping_with_a_stalled_client(start_broker, tm
 
 def test_a_refused_request_does_not_stay_stuck_on_its_unread_body(broker):
     with socket.create_connection((broker.host, broker.http_port), timeout=20) as raw:
-        head = b"PUT /api/vhosts/x HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n"
+        head = b"PUT /api/vhosts/x HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n"
+        head += b"Authorization: Basic YTpi\r\n\r\n"  # A wrong password takes long enough for the body to pile up.
         raw.sendall(head + b"1\r\nx\r\n" * 100)
         with raw.makefile("rb") as reply:
             assert reply.read().startswith(b"HTTP/1.1 401")  # Reading ends only when the broker closes.
