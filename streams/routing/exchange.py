@@ -48,7 +48,7 @@ class Route:
 
 def walk(exchanges: dict[str, Exchange], start: Exchange, probe: Probe) -> Route:
     if not start.name:
-        return Route(list(dict.fromkeys(probe.keys)), True)
+        return Route(list(probe.keys), True)
     names: dict[str, None] = {}
     pending = [start]
     seen = {start.name}

@@ -29,7 +29,7 @@ class Probe:
     """One message on its way through the exchanges. It decodes its properties only if one of them asks."""
 
     def __init__(self, keys: list[str], decode: Callable[[], Properties] | None) -> None:
-        self.keys = keys
+        self.keys = keys if len(keys) == 1 else list(dict.fromkeys(keys))
         self.inspected = False
         self._decode = decode
         self._properties: Properties | None = None
@@ -97,6 +97,7 @@ class _Node:
         self.children: dict[str, _Node] = {}
         self.bindings: dict[str, Binding] = {}
         self.step = 0
+        self.taken_at = 0
 
 
 class Topic(Matcher):
@@ -132,6 +133,7 @@ class Topic(Matcher):
 
     def match(self, probe: Probe) -> list[Binding]:
         found: list[Binding] = []
+        first_step = self._step + 1
         for key in probe.keys:
             self._step += 1
             nodes: list[_Node] = []
@@ -147,7 +149,9 @@ class Topic(Matcher):
                         self._enter(node.children.get("*"), following)
                 nodes = following
             for node in nodes:
-                found.extend(node.bindings.values())
+                if node.taken_at < first_step:  # Otherwise an earlier key of this message has matched it.
+                    node.taken_at = self._step
+                    found.extend(node.bindings.values())
         return found
 
     def _enter(self, node: _Node | None, nodes: list[_Node]) -> None:

@@ -4,8 +4,10 @@ from urllib.parse import quote
 
 import amqpstorm
 import pytest
+import trio
 from amqpstorm.management import ApiError, ManagementApi
 
+import tailrace
 from support.api import PASSWORD, Api
 from support.programs import eventually
 
@@ -195,3 +197,48 @@ def test_what_was_answered_survives_a_kill_and_a_deleted_vhost_leaves_nothing(ow
         own_broker.kill_and_restart()
         assert [api.http.get(path).json() for path in paths] == empty
         assert "x" not in {exchange["name"] for exchange in api.get("exchanges/V")}
+
+
+async def test_stream_publishers_and_consumers(api, uri, vhost):
+    api.put(f"streams/{vhost}/s")
+    async with tailrace.connect(uri) as client, client.producer("s", name="feed") as producer:
+        await producer.send(b"one")
+        await producer.flush()
+        async with client.consumer("s", follow=True) as consumer:
+            await consumer.receive()
+            (publisher,) = api.get(f"stream/publishers/{vhost}/s")
+            assert (publisher["reference"], publisher["published"], publisher["confirmed"]) == ("feed", 1, 1)
+            (reader,) = api.get(f"stream/consumers/{vhost}")
+            assert (reader["queue"], reader["consumed"], reader["offset_lag"]) == ({"name": "s", "vhost": vhost}, 1, 0)
+            assert [each["consumer_tag"][:13] for each in api.get(f"consumers/{vhost}")] == ["stream.subid-"]
+            assert {each["protocol"] for each in api.get(f"stream/connections/{vhost}")} == {"stream"}
+
+
+async def test_health_checks_and_publishing_under_an_alarm(node):
+    def check(api):
+        message = {"routing_key": "q", "payload": ""}
+        assert "Free some space" in api.post("exchanges/%2F/amq.default/publish", message, status=503)["reason"]
+        assert api.get("health/checks/alarms", status=503)["alarms"][0]["resource"] == "disk"
+        api.get(f"health/checks/port-listener/{node.amqp_port}")
+        api.get("health/checks/port-listener/1", status=503)
+        assert api.get("health/checks/protocol-listener/amqp091,mqtt", status=503)["missing"] == ["mqtt"]
+        api.put("queues/%2F/q")
+        api.delete("queues/%2F/q")
+
+    node.broker.disk.free_bytes_min = 2**60
+    node.broker.disk.measure()
+    with Api(node) as api:
+        await trio.to_thread.run_sync(check, api)
+
+
+def test_global_parameters_and_the_routing_preview(api, vhost):
+    api.put(f"global-parameters/{vhost}", {"value": {"a": [1]}}, status=201)
+    assert api.get(f"global-parameters/{vhost}") == {"name": vhost, "value": {"a": [1]}}
+    api.delete(f"global-parameters/{vhost}")
+    api.put(f"parameters/unknown/{vhost}/p", {"value": 1}, status=400)
+    maker = api.add_user(vhost, "policymaker", vhost)
+    api.put(f"parameters/vhost-limits/{vhost}/limits", {"value": {"max-queues": -1}}, user=maker, status=401)
+    api.put(f"queues/{vhost}/q")
+    api.post(f"bindings/{vhost}/e/amq.topic/q/q", {"routing_key": "a.*"})
+    assert api.get(f"exchanges/{vhost}/amq.topic/route", routing_key="a.b") == {"destinations": ["q"]}
+    assert api.get(f"queues/{vhost}/q")["messages"] == 0

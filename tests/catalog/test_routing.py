@@ -11,7 +11,7 @@ from tailrace.protocol.amqp091.tables import Int8, Int16
 from tailrace.streams.errors import AccessRefusedError, NotFoundError, PreconditionFailedError
 from tailrace.streams.policies import Policy
 from tailrace.streams.routing import Binding
-from tailrace.streams.routing.matchers import Probe, Topic
+from tailrace.streams.routing.matchers import Direct, Probe, Topic
 
 
 @pytest.fixture
@@ -57,6 +57,15 @@ def test_topics_match_as_the_definition_says(kept, removed, keys):
             pattern for pattern in kept - removed if topic_matches(pattern.split(".") if pattern else [], words)
         ]
         assert sorted(binding.key for binding in topic.match(Probe([key], None))) == sorted(expected)
+
+
+@pytest.mark.parametrize(("matcher", "key"), [(Direct, "0"), (Topic, "#")])
+def test_many_keys_do_not_multiply_the_matches(matcher, key):
+    index = matcher({})
+    for queue in "abc":
+        index.add(Binding("x", queue, False, key, {}))
+    for _ in range(2):
+        assert len(index.match(Probe([str(number % 50) for number in range(1000)], None))) == 3
 
 
 async def test_a_pattern_of_many_hashes_does_not_explode(router):

@@ -88,6 +88,8 @@ def _list(call: Call) -> Listing[Connection]:
 
 
 def _of_user(call: Call) -> list[Connection]:
+    if call["user"] != call.user.name:
+        call.user.require_tag("monitoring")
     return [each for each in visible_connections(call) if user_of(each) == call["user"]]
 
 
