@@ -34,6 +34,10 @@ class Cache:
         self._indexes: dict[Segment, int] = {}
         self._index_bytes = 0
 
+    @property
+    def size(self) -> int:
+        return self._recent_bytes + self._block_bytes + self._index_bytes
+
     def add_recent(self, log: Log, records: list[Record]) -> None:
         log.recent += records
         cost = _cost(records)

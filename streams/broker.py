@@ -61,12 +61,12 @@ class Broker:
 
         for (name,), facts in self._vhost_rows.load().items():
             load_streams(self.vhosts.setdefault(name, VirtualHost(commits, self.alarms, self.standstill, name, facts)))
-        identity = Table(commits, "identity", str)
-        self._own_name = identity.load().get(_NAME, "")
+        self._identity = Table(commits, "identity", str)
+        self._own_name = self._identity.load().get(_NAME, "")
         if not self._own_name:
-            self._own_name = f"tailrace-{commits.random.getrandbits(48):012x}"
-            identity.put(_NAME, self._own_name)
-            self.put_vhost(settings.default_vhost)
+            self.take_new_name()
+            if settings.seeds_defaults:
+                self.put_vhost(settings.default_vhost)
         self.access.watchers.add(self._check_rights)
         self.alarms.watchers.add(self._check_alarms)
 
@@ -75,6 +75,11 @@ class Broker:
         """Stable and unique, since federation finds loops by it."""
         chosen = self.parameters.of(GLOBAL).get("cluster_name")
         return chosen if isinstance(chosen, str) else self.settings.cluster_name or self._own_name
+
+    def take_new_name(self) -> str:
+        self._own_name = f"tailrace-{self.commits.random.getrandbits(48):012x}"
+        self._identity.put(_NAME, self._own_name)
+        return self._own_name
 
     def vhost(self, name: str) -> VirtualHost:
         if name not in self.vhosts:

@@ -86,8 +86,13 @@ class PolicySet:
     def put(self, name: str, policy: Policy) -> None:
         if inert := validate_policy(name, policy, operator=self._operator):
             logger.warning("These keys of policy %r have no effect in Tailrace: %s.", name, ", ".join(inert))
-        self._rows.put((name,), policy)
-        self.policies[name] = policy
+        self.put_all({name: policy})
+
+    def put_all(self, policies: dict[str, Policy]) -> None:
+        """Set policies that have passed `validate_policy`. Every object is matched again once, not once for each."""
+        for name, policy in policies.items():
+            self._rows.put((name,), policy)
+        self.policies |= policies
         self._rank()
         self._watchers.notify()
 

@@ -15,6 +15,8 @@ class Settings:
     default_write: str = ".*"
     default_read: str = ".*"
     default_vhost: str = "/"
+    seeds_defaults: bool = True
+    """Whether a new data folder gets that user and virtual host. Definitions that are loaded take their place."""
     loopback_users: tuple[str, ...] = ("guest",)
     auth_mechanisms: tuple[str, ...] = ("PLAIN", "AMQPLAIN", "ANONYMOUS")
     anonymous_login_user: str = "guest"
@@ -49,6 +51,10 @@ class Settings:
     advertised_port: int | None = None
     advertised_tls_host: str | None = None
     advertised_tls_port: int | None = None
+
+    metrics_per_object: bool = False
+    metrics_need_login: bool = False
+    """On the listener that serves only metrics."""
 
     compress_after_seconds: float | None = 600
     """How long after its last message a stream's segment counts as cold. None never compresses."""

@@ -9,27 +9,28 @@ from .watchers import Watchers
 
 _logger = logging.getLogger(__name__)
 
-TABLE: Final = "standstill"
-KEY: Final = ("reason",)
-RESTORED: Final = (
-    "This broker was restored from a backup: its links, retention and expiry are paused until `tailrace ctl resume`."
-)
+_KEY: Final = ("reason",)
 
 
 class Standstill:
     """While `reason` is set, no link connects and nothing is removed for its age or size. It outlasts a restart."""
 
     def __init__(self, commits: Committer) -> None:
-        self._rows = Table(commits, TABLE, str)
-        self.reason = self._rows.load().get(KEY)
+        self._rows = Table(commits, "standstill", str)
+        self.reason = self._rows.load().get(_KEY)
         self.watchers: Watchers[[]] = Watchers()
         """Told when it ends."""
         if self.reason:
             _logger.warning("%s", self.reason)
 
+    def begin(self, reason: str) -> None:
+        """Only before links and queues are loaded: they do not expect it later."""
+        self.reason = reason
+        self._rows.put(_KEY, reason)
+
     def end(self) -> None:
         if self.reason:
             self.reason = None
-            self._rows.remove(KEY)
+            self._rows.remove(_KEY)
             _logger.info("Links, retention and expiry are resumed.")
             self.watchers.notify()

@@ -20,7 +20,7 @@ from .errors import NotFoundError, PreconditionFailedError, StreamDamageError
 from .position import Position
 from .sequences import Sequences
 from .stream_arguments import check_arguments, require_same_arguments
-from .stream_row import NO_LIMIT, StreamRow, changed_row, stream_rows
+from .stream_row import NO_LIMIT, StreamRow, changed_row, new_uid, stream_rows
 from .vhost import VirtualHost
 
 if TYPE_CHECKING:
@@ -60,9 +60,7 @@ class Stream(Destination):
 
     def require_writable(self) -> None:
         if self.row.is_mirror:
-            raise PreconditionFailedError(
-                f"Stream {self.name!r} is a mirror: it takes no writes until promoted."
-            )
+            raise PreconditionFailedError(f"Stream {self.name!r} is a mirror: it takes no writes until promoted.")
 
     def append(self, count: int, payload: bytes, timestamp: int | None = None) -> None:
         """Add a whole chunk that another stream has stored."""
@@ -231,7 +229,7 @@ def create_stream(vhost: VirtualHost, name: str, arguments: tables.Table, first_
     vhost.require_vacancy(name)
     encoded = tables.encode_table({**arguments, "x-queue-type": KIND})
     log = vhost.commits.create_log(first_offset=first_offset)
-    stream = Stream(vhost, name, StreamRow(log.id, f"{vhost.commits.random.getrandbits(96):024x}", encoded), log)
+    stream = Stream(vhost, name, StreamRow(log.id, new_uid(vhost.commits.random), encoded), log)
     stream.save(stream.row)
     vhost.add(stream)
     return stream

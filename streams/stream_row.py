@@ -1,5 +1,6 @@
 """A stream's stored definition."""
 
+from random import Random
 from typing import Final
 
 import msgspec
@@ -22,6 +23,10 @@ class StreamRow(msgspec.Struct, frozen=True, omit_defaults=True):
     bytes_max: int | None = None
     is_mirror: bool = False
     """Only its link writes to it."""
+
+
+def new_uid(random: Random) -> str:
+    return f"{random.getrandbits(96):024x}"
 
 
 def stream_rows(vhost: VirtualHost) -> Table[StreamRow]:

@@ -21,6 +21,7 @@ from ..streams.network import Front, Listener, bind
 from .addresses import Addresses, join_address
 from .config.listeners import DEFAULT_PORTS, Endpoint, Overrides
 from .config.load import Config, load_config
+from .definitions.startup import StartupDefinitions
 from .http import HttpApi
 from .tls import Certificates
 
@@ -34,13 +35,14 @@ class ListenError(Exception):
 class Node(Addresses):
     """A broker that runs in this process. `broker` is its engine, and `bridge` has its queues."""
 
-    def __init__(self, bridge: Bridge, data_dir: Path) -> None:
-        broker = bridge.broker
+    def __init__(self, http: HttpApi, data_dir: Path) -> None:
+        broker = http.broker
         listeners, settings = broker.network.listeners, broker.settings
         ports = {_name(listener): listener.port for listener in reversed(listeners)}
         super().__init__(ports, settings.default_user, settings.default_pass, settings.default_vhost)
         self.broker = broker
-        self.bridge = bridge
+        self.bridge = http.bridge
+        self.http = http
         self.data_dir = data_dir
         self.listening = [f"{_name(at)}={join_address(at.host, at.port)}" for at in listeners]
         if listeners and not ipaddress.ip_address(listeners[0].host).is_unspecified:
@@ -77,17 +79,20 @@ async def run_node(data_dir: Path | None, config: Config) -> AsyncIterator[Node]
     with _ungrouped(), contextlib.ExitStack() as stack:
         # What can be refused comes first, so that a mistake leaves no data folder behind.
         certificates = {tls: Certificates(tls) for tls in {endpoint.tls for endpoint in config.endpoints} if tls}
+        definitions = StartupDefinitions(*config.definitions) if config.definitions else None
         sockets = [stack.enter_context(_bind(endpoint)) for endpoint in config.endpoints]
         folder = Path(data_dir or stack.enter_context(tempfile.TemporaryDirectory(prefix="tailrace-")))
         disk = stack.enter_context(contextlib.closing(LocalDisk(folder / "stores" / "0")))
         async with open_engine(disk, config.settings) as broker:
             _chain_backends(broker, config)
             services = _Services(broker)
+            if definitions:
+                await definitions.load(services.bridge)
             for endpoint, sock in zip(config.endpoints, sockets, strict=True):
                 services.listen(endpoint.protocol, sock, certificates[endpoint.tls] if endpoint.tls else None)
             for watched in certificates.values():
                 broker.commits.turns.spawn(watched.watch)
-            yield Node(services.bridge, folder)
+            yield Node(services.http, folder)
 
 
 class _Services:
@@ -100,7 +105,7 @@ class _Services:
             "stream": partial(StreamConnection, broker),
             "amqp": partial(AmqpConnection, self.bridge),
         }
-        self._http = HttpApi(self.bridge)
+        self.http = HttpApi(self.bridge)
 
     def listen(self, protocol: str, sock: socket.socket, certificates: Certificates | None) -> None:
         network, context = self._broker.network, certificates.context if certificates else None
@@ -109,8 +114,7 @@ class _Services:
         else:
             listener = Listener(protocol, sock, context)
             network.listeners.append(listener)
-            if protocol == "http":
-                self._http.listen(listener)
+            self.http.listen(listener)
         if protocol == "http" and (context is None or self._broker.http_url is None):
             self._broker.http_url = f"{'https' if context else 'http'}://{join_address(listener.host, listener.port)}"
         if certificates:
@@ -135,7 +139,8 @@ def _bind(endpoint: Endpoint) -> socket.socket:
     try:
         return bind(endpoint.host, endpoint.port)
     except (OSError, UnicodeError) as error:
-        move = "Choose another in the configuration" if endpoint.tls else f"Give another --{endpoint.protocol}-port"
+        has_option = endpoint.protocol in DEFAULT_PORTS and not endpoint.tls
+        move = f"Give another --{endpoint.protocol}-port" if has_option else "Choose another in the configuration"
         cause = {
             errno.EADDRINUSE: f"the port is in use. {move}, or stop what holds it",
             errno.EACCES: f"the port takes privileges. {move}",

@@ -18,7 +18,7 @@ from .limits import updated_limits
 from .passwords import SLOW, PasswordHash, make_hash
 from .user import Kind, Right, User
 
-_LIMIT_KEYS: Final = ("max-connections", "max-channels")
+LIMIT_KEYS: Final = ("max-connections", "max-channels")
 _DECOY: Final = PasswordHash(SLOW, bytes(80))
 
 
@@ -134,7 +134,7 @@ class Accounts:
             account,
             password=account.password if password is None else password,
             tags=tuple(dict.fromkeys(account.tags if tags is None else tags)),
-            limits=updated_limits(account.limits, limits or {}, _LIMIT_KEYS),
+            limits=updated_limits(account.limits, limits or {}, LIMIT_KEYS),
         )
         return account
 

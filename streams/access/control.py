@@ -50,7 +50,8 @@ class Access:
         markers = Table(commits, "seeded", _Marker)
         if _SEEDED not in markers.load():  # A default user that was deleted stays deleted.
             markers.put(_SEEDED, _Marker())
-            self._seed()
+            if settings.seeds_defaults:
+                self._seed()
 
     def changed(self) -> None:
         self.version += 1

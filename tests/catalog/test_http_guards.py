@@ -51,7 +51,10 @@ def test_management_alone_administers_nothing(api, vhost):
 
 
 def test_only_administrators_reach_users_and_limits(api, vhost):
-    theirs = re.compile(r".*(users|permissions|user-limits|global-param)|(PUT|DELETE) /api/(vhost|operator|cluster)")
+    theirs = re.compile(
+        r".*(users|permissions|user-limits|global-param|definitions|backup)|"
+        r"(PUT|POST|DELETE) /api/(vhost|operator|cluster|node)"
+    )
     routes = [route for route in GUARDED if theirs.match(label(route))]
     assert passed(api, routes, vhost, api.add_user(vhost, "policymaker,monitoring", vhost)) == []
 

@@ -14,12 +14,15 @@ from ... import __version__
 
 # Command NAME is the click command NAME in the module NAME beside this one, imported only when it is used.
 COMMANDS = [
+    "backup",
     "completion",
+    "ctl",
     "groups",
     "publish",
     "queues",
     "repair",
     "replay",
+    "restore",
     "serve",
     "streams",
     "verify",

@@ -6,6 +6,7 @@ import logging
 import resource
 import signal
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -104,6 +105,7 @@ async def _serve(data_dir: Path | None, config: Config) -> None:
     gc.set_threshold(10_000)
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with run_node(data_dir, config) as node:
+            node.http.request_stop = partial(signal.raise_signal, signal.SIGTERM)
             logger.info("Tailrace %s is serving %s.", __version__, node.data_dir)
             click.echo(f"ready {' '.join(node.listening)} data={node.data_dir}")
             systemd.notify("READY=1")

@@ -35,6 +35,8 @@ KEYS: Final[Fields] = {
     "channel_max": ("channel_max", integer(0, 65535)),
     "consumer_timeout": ("consumer_timeout_ms", integer(1)),
     "default_queue_type": ("default_queue_type", one_of("classic", "quorum", "stream")),
+    "prometheus.return_per_object_metrics": ("metrics_per_object", boolean),
+    "prometheus.authentication.enabled": ("metrics_need_login", boolean),
     "stream.frame_max": ("stream_frame_bytes_max", integer(8192, 512 * 2**20)),
     "stream.heartbeat": ("stream_heartbeat_seconds", integer(1, 65535)),
     "stream.advertised_host": ("advertised_host", str),

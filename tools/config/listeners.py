@@ -44,10 +44,15 @@ def read_endpoints(source: Source, overrides: Overrides) -> list[Endpoint]:
         endpoints += _plain(protocol, plain, overrides)
         endpoints += _secure(protocol, secure or [], overrides, tls, source, f"{prefix}.ssl")
 
-    tls = _read_tls(source, "management.ssl") or tls
-    plain, secure = _read_http(source, "tcp", 15672 + overrides.port_offset), _read_http(source, "ssl", 15671)
+    plain = _read_http(source, "management.tcp", 15672 + overrides.port_offset)
+    secure, http_tls = _read_http(source, "management.ssl", 15671), _read_tls(source, "management.ssl") or tls
     endpoints += _plain("http", [] if secure and not plain else plain, overrides)
-    endpoints += _secure("http", secure or [], overrides, tls, source, "management.ssl")
+    endpoints += _secure("http", secure or [], overrides, http_tls, source, "management.ssl")
+
+    plain = _read_http(source, "prometheus.tcp", 15692 + overrides.port_offset)
+    secure, http_tls = _read_http(source, "prometheus.ssl", 15691), _read_tls(source, "prometheus.ssl") or tls
+    endpoints += _endpoints("prometheus", plain or [], overrides, None)
+    endpoints += _secure("prometheus", secure or [], overrides, http_tls, source, "prometheus.ssl")
     return endpoints
 
 
@@ -57,8 +62,8 @@ def _read_addresses(source: Source, key: str) -> list[Address] | None:
     return addresses if addresses or is_none else None
 
 
-def _read_http(source: Source, kind: str, default_port: int) -> list[Address] | None:
-    host, number = source.get(f"management.{kind}.ip", str), source.get(f"management.{kind}.port", port)
+def _read_http(source: Source, key: str, default_port: int) -> list[Address] | None:
+    host, number = source.get(f"{key}.ip", str), source.get(f"{key}.port", port)
     return None if host is None and number is None else [Address(host, default_port if number is None else number)]
 
 

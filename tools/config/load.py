@@ -1,13 +1,14 @@
 """Everything that a node is configured with, read in one go."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...streams.access.ldap.settings import LdapSettings
 from ...streams.settings import Settings
 from ..logs import LEVELS
 from .backends import Chain, read_backends
+from .definitions import Definitions, read_definitions
 from .engine import read_settings
 from .listeners import Endpoint, Overrides, read_endpoints
 from .source import Source
@@ -21,6 +22,7 @@ class Config:
     endpoints: list[Endpoint]
     chain: Chain
     ldap: LdapSettings | None
+    definitions: Definitions | None
     log_level: str
     log_format: str
     notices: list[str]
@@ -34,13 +36,15 @@ def load_config(origin: Path | Mapping[str, object] | None, overrides: Overrides
         source = Source(Setting(key, _as_text(value), "config") for key, value in (origin or {}).items())
     settings, endpoints = read_settings(source), read_endpoints(source, overrides)
     chain, ldap = read_backends(source)
+    definitions = read_definitions(source)
     levels = [source.get(key, one_of(*LEVELS)) for key in ("log.console.level", "log.default.level")]
     is_json = source.get("log.console.formatter", one_of("plaintext", "json")) == "json"
     return Config(
-        settings,
+        replace(settings, seeds_defaults=definitions is None),
         endpoints,
         chain,
         ldap,
+        definitions,
         log_level=levels[0] or levels[1] or "info",
         log_format="json" if is_json else "text",
         notices=source.leftovers(),

@@ -18,7 +18,7 @@ from . import guards
 from .call import Call
 from .listing import Listing, pick_columns
 from .replies import HttpError, bad_request, error_reply, json_reply
-from .resources import ROUTES
+from .resources import ROUTES, metrics
 from .routes import Route
 
 if TYPE_CHECKING:
@@ -39,11 +39,13 @@ logger = logging.getLogger(__name__)
 class Application:
     """Routes on the raw path. starlette's router sees the decoded one, where the vhost `%2F` is a separator."""
 
-    def __init__(self, api: "HttpApi") -> None:
+    def __init__(self, api: "HttpApi", protocol: str) -> None:
         self._api = api
+        self._protocol = protocol
+        routes = ROUTES if protocol == "http" else metrics.routes_alone(api.broker.settings.metrics_need_login)
         self._large_bodies = trio.Semaphore(_LARGE_BODIES_MAX)
         # A fixed word wins over a placeholder in the same place.
-        patterns = [(route.path.strip("/").split("/"), route) for route in ROUTES]
+        patterns = [(route.path.strip("/").split("/"), route) for route in routes]
         self._patterns = sorted(patterns, key=lambda item: [word.startswith("{") for word in item[0]])
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -65,7 +67,7 @@ class Application:
 
     async def _respond(self, request: Request) -> Response:
         broker = self._api.broker
-        if self._api.loopback_only:
+        if self._api.loopback_only[self._protocol]:
             guards.check_host(request, broker.settings.http_allowed_hosts)
         call = Call(self._api, request, *self._find(request))
         route = call.route

@@ -3,6 +3,7 @@
 import importlib
 import logging
 import socket
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Final
 
@@ -12,6 +13,7 @@ from ...amqp_bridge.bridge import Bridge
 from ...streams.access import Peer
 from ...streams.network import Listener
 from .rates import Rates
+from .sync_times import SyncTimes
 
 if TYPE_CHECKING:
     from .transport import Transport
@@ -27,15 +29,22 @@ class HttpApi:
         self.broker = broker = bridge.broker
         self.node_name = f"tailrace@{socket.gethostname()}"
         self.rates = Rates(broker)
-        self.loopback_only = True
-        self._transport: Transport | None = None
+        self.sync_times = SyncTimes(broker.commits)
+        self.scraping = trio.Lock()
+        """Metrics are gathered for one request at a time, which bounds their memory."""
+        self.request_stop: Callable[[], object] | None = None
+        """Set by a program that lets administrators stop it."""
+        self.loopback_only: dict[str, bool] = {}
+        """By the listeners' protocol, `http` or `prometheus`; likewise the next."""
+        self._transports: dict[str, Transport] = {}
         self._loading = trio.Lock()
         self._open = 0
         broker.commits.turns.spawn(self.rates.run)
 
     def listen(self, listener: Listener) -> None:
         """Serve a bound socket until the broker stops."""
-        self.loopback_only &= Peer(listener.host).on_loopback
+        protocol = listener.protocol
+        self.loopback_only[protocol] = self.loopback_only.get(protocol, True) and Peer(listener.host).on_loopback
         accepting = trio.SocketListener(trio.socket.from_stdlib_socket(listener.socket))
         self.broker.commits.turns.spawn(partial(trio.serve_listeners, partial(self._handle, listener), [accepting]))
 
@@ -45,10 +54,10 @@ class HttpApi:
         self._open += 1
         try:
             async with self._loading:
-                if self._transport is None:
+                if listener.protocol not in self._transports:
                     module = await trio.to_thread.run_sync(importlib.import_module, ".transport", __package__)
-                    self._transport = module.Transport(self)
-            await self._transport.converse(stream, listener.tls)
+                    self._transports[listener.protocol] = module.Transport(self, listener.protocol)
+            await self._transports[listener.protocol].converse(stream, listener.tls)
         except Exception as error:  # Whatever one peer provokes must end that connection alone.
             logger.warning("An HTTP connection failed: %r", error)
         finally:

@@ -56,8 +56,8 @@ class _Config(Config):
 
 
 class Transport:
-    def __init__(self, api: "HttpApi") -> None:
-        self._app = ASGIWrapper(cast(ASGIFramework, Application(api)))
+    def __init__(self, api: "HttpApi", protocol: str) -> None:
+        self._app = ASGIWrapper(cast(ASGIFramework, Application(api, protocol)))
         self._config = _Config()
         self._context = WorkerContext(None)
 

@@ -1,14 +1,18 @@
 """One module for each resource, each with a table of its `ROUTES`."""
 
 from . import (
+    backup,
     bindings,
     channels,
     connections,
     consumers,
+    control,
+    definitions,
     exchanges,
     groups,
     health,
     messages,
+    metrics,
     overview,
     parameters,
     permissions,
@@ -21,14 +25,18 @@ from . import (
 )
 
 ROUTES = [
+    *backup.ROUTES,
     *bindings.ROUTES,
     *channels.ROUTES,
     *connections.ROUTES,
     *consumers.ROUTES,
+    *control.ROUTES,
+    *definitions.ROUTES,
     *exchanges.ROUTES,
     *groups.ROUTES,
     *health.ROUTES,
     *messages.ROUTES,
+    *metrics.ROUTES,
     *overview.ROUTES,
     *parameters.ROUTES,
     *permissions.ROUTES,

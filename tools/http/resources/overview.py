@@ -28,6 +28,8 @@ class _Name(msgspec.Struct):
 
 def protocol_of(listener: Listener) -> str:
     """As RabbitMQ names it."""
+    if listener.protocol == "prometheus":
+        return "http/prometheus" if listener.tls is None else "https/prometheus"
     if listener.tls is None:
         return listener.protocol
     return "https" if listener.protocol == "http" else f"{listener.protocol}/ssl"

@@ -1,0 +1,41 @@
+"""The paths that Prometheus scrapes. The API's own listeners serve them too, always behind a login."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Final
+
+import trio
+from starlette.responses import Response
+
+from ..call import Call
+from ..replies import bad_request
+from ..routes import MONITOR, PUBLIC, Route
+
+_CONTENT_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
+
+
+async def _scrape(endpoint: str, call: Call) -> Response:
+    from ..metrics import DETAILED_FAMILIES, Scrape  # A broker that nobody scrapes does without the library.
+
+    scrape = Scrape(call.api)
+    async with call.api.scraping:
+        if endpoint == "detailed":
+            families = set(call.query.getlist("family"))
+            if unknown := families.difference(DETAILED_FAMILIES):
+                raise bad_request(f"There is no family {min(unknown)}; there are {', '.join(DETAILED_FAMILIES)}.")
+            await scrape.add_detailed(families, call.query.getlist("vhost"))
+        else:
+            await scrape.add_everything(endpoint == "per-object" or call.broker.settings.metrics_per_object)
+        return Response(await trio.to_thread.run_sync(scrape.text), media_type=_CONTENT_TYPE)
+
+
+ROUTES = [
+    Route("GET", "/metrics", MONITOR, partial(_scrape, "aggregated")),
+    Route("GET", "/metrics/per-object", MONITOR, partial(_scrape, "per-object")),
+    Route("GET", "/metrics/detailed", MONITOR, partial(_scrape, "detailed")),
+]
+
+
+def routes_alone(need_login: bool) -> list[Route]:
+    """For a listener that serves only metrics."""
+    return ROUTES if need_login else [replace(route, rule=PUBLIC) for route in ROUTES]
