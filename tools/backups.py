@@ -16,7 +16,7 @@ import trio
 from ..segments.capture import Capture, CopyError, Holdings
 from ..segments.copy import Copy
 from ..segments.disk import LocalDisk
-from ..segments.recovery import newest_snapshot
+from ..segments.replay import newest_snapshot
 from ..segments.snapshot import PATHS
 from ..streams.broker import open_broker
 from ..streams.restore import mark_restored

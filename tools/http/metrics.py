@@ -172,6 +172,7 @@ class Scrape(Collector):
         self._values(
             [
                 ("tailrace_committed_bytes_total", "Bytes of messages committed", times.total_bytes),
+                ("tailrace_scrubbed_bytes_total", "Bytes checked by the scrub", self._broker.scrubber.bytes_checked),
                 ("tailrace_damaged_segments", "Segment files in which damage was found", len(damage)),
             ]
         )

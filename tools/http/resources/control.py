@@ -12,6 +12,7 @@ from starlette.responses import Response
 from .... import __version__
 from ....streams.errors import PreconditionFailedError
 from ....streams.identity import RABBITMQ_VERSION
+from ...damage.owners import known_damage
 from ..call import Call, Json
 from ..routes import ADMINISTER, MONITOR, Route
 from .overview import protocol_of
@@ -64,7 +65,7 @@ def _status(call: Call) -> Json:
         "python_version": platform.python_version(),
         "data_directory": broker.commits.store.disk.location,
         "paused": broker.standstill.reason,
-        "damage": [str(damage) for damage in broker.commits.store.damage.values()],
+        "damage": known_damage(broker.commits.store),
         "alarms": [{"type": "resource_limit", "node": node, **alarm} for alarm in alarms],
         "memory": {**breakdown, "strategy": "rss", "total": {"rss": sum(breakdown.values())}},
         "vm_memory_high_watermark_setting": watermark,
