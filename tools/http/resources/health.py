@@ -4,7 +4,7 @@ from starlette.responses import Response
 
 from ..call import Call, Json
 from ..replies import json_reply
-from ..routes import SEE, USE, Route
+from ..routes import MONITOR, SEE, USE, Route
 from .overview import protocol_of
 
 _ALIASES = {"amqp091": "amqp", "amqp10": "amqp", "amqps": "amqp/ssl", "streams": "stream", "management": "http"}
@@ -58,5 +58,7 @@ ROUTES = [
     Route("GET", _PATH + "virtual-hosts", SEE, _damage),
     Route("GET", _PATH + "is-in-service", SEE, _commits),
     Route("GET", _PATH + "ready-to-serve-clients", SEE, _commits),
+    Route("GET", "/api/healthchecks/node", MONITOR, _commits),  # The older form, which clients still call.
+    Route("GET", "/api/healthchecks/node/{node}", MONITOR, _commits),
     Route("GET", "/api/aliveness-test/{vhost}", USE, _commits),
 ]
