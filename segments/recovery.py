@@ -14,14 +14,12 @@ No step reads a segment, so the time does not grow with the bytes stored.
 """
 
 import contextlib
-from functools import partial
 from random import Random
 from typing import Final
 
 from .checkpoint import Checkpoint
 from .disk import Disk
 from .errors import DiskFullError, LogDamageError
-from .journal import Journal
 from .log import Log
 from .replay import Replay, newest_snapshot
 from .segment import LOGS_FOLDER, files_of, log_folder
@@ -41,8 +39,8 @@ def open_store(disk: Disk, random: Random) -> Store:
         return open_store(disk, random)
     replay = Replay(disk, start)
     state = replay.state
-    store = Store(disk, state, Journal(disk, replay.salt, replay.generation))
-    store.reserve.spend_on(partial(_secure, disk, replay))
+    store = Store(disk, state, replay.salt, replay.generation)
+    _secure(store.reserve, replay)
     if replay.torn:
         _keep_torn(disk, state.round + 1, replay.torn)
     for log in state.logs.values():

@@ -2,7 +2,6 @@
 
 # Compiled with mypyc.
 
-from functools import partial
 from typing import Final
 
 from .changes import STORE, Change, DropLog
@@ -35,15 +34,16 @@ class Store:
     dropped the pages, so a retry proves nothing.
     """
 
-    def __init__(self, disk: Disk, state: State, journal: Journal) -> None:
+    def __init__(self, disk: Disk, state: State, salt: int, generation: int) -> None:
         self.disk = disk
         self.state = state
-        self.journal = journal
+        self.reserve = Reserve(disk)
+        """The same disk, for the writes that must succeed when it is full."""
+        self.journal = Journal(self.reserve, salt, generation)
         self.pending = Round()
         self.damage: dict[str, LogDamageError] = {}
         """What recovery and readers have found, by file."""
         self.pins = Pins()
-        self.reserve = Reserve(disk)
         self.is_short_of_space = False
         """Set by whoever watches the disk. The journal is then reused early rather than grown."""
         self.snapshot_bytes = 0
@@ -88,11 +88,8 @@ class Store:
 
     def write(self, sealed: Round) -> None:
         self.reserve.keep(self.bytes_owed() + sealed.size)
-        self.reserve.spend_on(partial(self._write, sealed))
-
-    def _write(self, sealed: Round) -> None:
         if sealed.flushes:
-            write_flushes(self.disk, sealed.flushes)
+            write_flushes(self.reserve, sealed.flushes)
         if sealed.number:
             self.journal.append(sealed.number, sealed.issued, sealed.encoded)  # The commit point.
 
@@ -118,7 +115,7 @@ class Store:
 
     def switch_journal(self) -> None:
         """The first step of a checkpoint, between rounds and after the last checkpoint has finished."""
-        self.reserve.spend_on(partial(self.journal.switch, self.state.round + 1, self.state.issued))
+        self.journal.switch(self.state.round + 1, self.state.issued)
 
     def begin_checkpoint(self) -> Checkpoint:
         """The second step, right after `switch_journal`."""
@@ -129,7 +126,7 @@ class Store:
 
     def write_checkpoint(self, checkpoint: Checkpoint) -> None:
         """The third step, on any thread. `checkpoint.finish` is the last."""
-        self.reserve.spend_on(partial(checkpoint.write, self.disk))
+        checkpoint.write(self.reserve)
 
     def checkpoint(self) -> None:
         self.remove_files(self.take_garbage())
@@ -142,7 +139,7 @@ class Store:
     def close(self) -> None:
         """A clean stop, after which the journal holds nothing that the snapshot lacks."""
         self.checkpoint()
-        self.reserve.spend_on(partial(self.journal.close, self.state.round, self.state.issued))
+        self.journal.close(self.state.round, self.state.issued)
 
     def take_garbage(self) -> list[str]:
         """Paths for `remove_files`, which must not run beside a checkpoint: that could write them again."""

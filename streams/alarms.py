@@ -71,7 +71,7 @@ class DiskGauge:
         self.free_bytes = store.disk.free_bytes()
         self._releases = store.reserve.releases
         # Two rounds can be under way, each written to the journal and to segments.
-        needed = self.free_bytes_min + 4 * ROUND_BYTES_MAX + max(0, store.bytes_owed() - store.reserve.size)
+        needed = self.free_bytes_min + 4 * ROUND_BYTES_MAX + max(0, store.bytes_owed() - store.reserve.held_bytes)
         needed += _DISK_MARGIN_BYTES * store.is_short_of_space
         spare = self.free_bytes - needed
         self._bytes_until_measure = spare // 4

@@ -35,6 +35,14 @@ class SetClock(Machine):
         return self.now
 
 
+class OneThread(SetClock):
+    """Does blocking work on the loop, so that a mock clock cannot jump while it runs."""
+
+    async def offload(self, work, *, urgent=False):
+        await trio.lowlevel.checkpoint()
+        return work()
+
+
 @contextlib.asynccontextmanager
 async def engine(disk=None, machine=None, **settings):
     """A broker on a disk in memory, with a Stream listener."""
