@@ -48,6 +48,13 @@ class Log:
         """How many of these offsets are in gaps."""
         return sum([max(0, min(end, next_offset) - max(first, first_offset)) for first, end in self.gaps])
 
+    def gap_end(self, offset: int) -> int:
+        """Where the gap that holds `offset` ends; `offset` itself if it is in none."""
+        for first, end in self.gaps:
+            if first <= offset < end:
+                return end
+        return offset
+
     def messages_from(self, offset: int) -> int:
         """How many offsets from `offset` on have not been trimmed or lost."""
         offset = max(offset, self.first_offset)

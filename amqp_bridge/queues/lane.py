@@ -75,6 +75,10 @@ class Lane:
         self.end = log.next_offset
         self.arrived_from = self.end
         settled = BitMap64() if is_new else self.settled()
+        for first, end in log.gaps:  # What a repair gave up counts as settled.
+            if lost := offset_range(max(first, self.first), end) - settled:
+                settled = settled | lost
+                commits.add_offsets(log, self.name, lost)
         self.next: int = max(self.first, settled.max() + 1 if settled else 0)
         self.returned = offset_range(self.first, self.next) - settled
         self._returned_count: int = len(self.returned)

@@ -16,7 +16,7 @@ from . import offsets
 from .attachment import Attachment
 from .batch import Batch
 from .connection import Connection
-from .dialer import Dialer
+from .dialer import Dialer, log
 from .errors import OffsetGapError, StreamChangedError, check
 from .tasks import Signal
 
@@ -194,6 +194,10 @@ class Subscription(Attachment):
             return
         if self._dense and batch.first_offset > self._next and not self._from_oldest:
             raise OffsetGapError(self.stream, self._next, batch.first_offset)
+        if batch.count and not batch.entries:
+            first, last = max(batch.first_offset, self._next), int(min(following, self.end_offset)) - 1
+            log.warning("Offsets %d to %d of stream %r were given up in a repair.", first, last, self.stream)
+            batch = Batch(self.stream, following, 0, batch.timestamp, b"")
         if batch.count and batch.timestamp >= self._end_ms:
             self.end_offset = min(self.end_offset, max(batch.first_offset, self._next))
         following = int(min(following, self.end_offset))

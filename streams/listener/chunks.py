@@ -122,3 +122,9 @@ def _bridged(stretches: list[Stretch]) -> list[Stretch]:
 def empty_chunk(offset: int, timestamp: int) -> Chunk:
     """Tells a Tailrace client that all before `offset` has been looked at."""
     return Chunk(chunk_of(offset, 0, timestamp, 0, 0, b""), None, 0, offset)
+
+
+def gap_chunk(offset: int, next_offset: int) -> Chunk:
+    """Tells a Tailrace client that a repair gave these offsets up: it counts messages, and has no entries."""
+    count = min(next_offset - offset, 2**32 - 1)
+    return Chunk(chunk_of(offset, count, 0, 0, 0, b""), None, 0, offset + count)

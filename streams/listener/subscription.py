@@ -19,7 +19,7 @@ from ..feed import Feed
 from ..single_active import Election
 from ..stream import Stream
 from ..wire import CONGESTED_BYTES
-from .chunks import Chunk, empty_chunk, filtered_chunks, next_chunk
+from .chunks import Chunk, empty_chunk, filtered_chunks, gap_chunk, next_chunk
 
 if TYPE_CHECKING:
     from .connection import StreamConnection
@@ -124,6 +124,8 @@ class Subscription:
                 if self._ready:
                     self._send(self._ready.pop())
                     continue
+                if self._wants_progress and self._report_gap():
+                    continue
                 records = self.feed.read()
                 if self._wants_progress and self.feed.missed:
                     self._stop(Code.PRECONDITION_FAILED, self._overtaken())
@@ -174,6 +176,15 @@ class Subscription:
         self.delivered += chunk.messages
         stream.delivered += chunk.messages
         self._reported_offset = chunk.next_offset
+
+    def _report_gap(self) -> bool:
+        end = self.stream.log.gap_end(self.feed.offset)
+        if end == self.feed.offset:
+            return False
+        chunk = gap_chunk(self.feed.offset, end)
+        self.feed.offset = chunk.next_offset
+        self._send(chunk)
+        return True
 
     def _report_progress(self) -> None:
         if self._wants_progress and self.feed.is_at_end and self._reported_offset < self.feed.offset:

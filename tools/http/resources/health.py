@@ -2,11 +2,13 @@
 
 from starlette.responses import Response
 
+from ...damage.owners import known_damage
 from ..call import Call, Json
 from ..replies import json_reply
 from ..routes import MONITOR, SEE, USE, Route
 from .overview import protocol_of
 
+_DAMAGE_SHOWN_MAX = 20
 _ALIASES = {"amqp091": "amqp", "amqp10": "amqp", "amqps": "amqp/ssl", "streams": "stream", "management": "http"}
 
 
@@ -45,8 +47,10 @@ async def _commits(call: Call) -> Response:
 
 def _damage(call: Call) -> Response:
     """Not part of readiness: the other logs go on, and a restart would mend nothing."""
-    count = len(call.broker.commits.store.damage)
-    return verdict(f"Damaged files: {count}. The log names them; see `tailrace repair`." if count else None)
+    if not (damage := known_damage(call.broker.commits.store)):
+        return verdict(None)
+    details = damage[:_DAMAGE_SHOWN_MAX] if call.user.has_tag("monitoring") else []
+    return verdict(" ".join([f"Damaged files: {len(damage)}.", *details, "See `tailrace repair`."]))
 
 
 _PATH = "/api/health/checks/"
