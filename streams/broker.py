@@ -7,6 +7,7 @@ from functools import partial
 
 import trio
 
+from ..protocol.limits import CONNECTIONS_MEMORY_DIVISOR
 from ..segments.disk import Disk
 from ..segments.recovery import open_store
 from .access import Access, User
@@ -40,10 +41,11 @@ class Broker:
         self.started_at = commits.clock()
         self.http_url: str | None = None
         """Where the HTTP API listens, for the command line to learn. A wildcard host means the one dialled."""
-        self.network = Network(commits.turns)
         self.connections: dict[Connection, None] = {}
         self.alarms = Alarms()
         self.memory = MemoryGauge(commits.machine.memory, self.alarms, settings)
+        budget_bytes = max(self.memory.total_bytes // CONNECTIONS_MEMORY_DIVISOR, 4 * settings.message_bytes_max)
+        self.network = Network(commits.turns, budget_bytes)
         memories = settings.disk_free_memories_min
         free_bytes_min = settings.disk_free_bytes_min if memories is None else int(memories * self.memory.total_bytes)
         self.disk = DiskGauge(commits, self.alarms, free_bytes_min)

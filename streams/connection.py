@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _logger = logging.getLogger(__name__)
 
+_PIECE_BYTES: Final = 48
 _OUTPUT_BYTES_MAX: Final = 8 * 2**20
 """A peer that leaves this much unread is not read from either, since each request would add a reply."""
 
@@ -112,6 +113,7 @@ class Connection(Receiver):
         """End the handshake by opening a virtual host for `user`, or raise `NotAllowedError`."""
         assert self.user is not None
         self.vhost = self.broker.admit_connection(self, self.user, vhost_name)
+        self.broker.network.admission.settled(self.wire)
         return self.vhost
 
     def admit(self, destination: Destination | None = None) -> bool:
@@ -179,6 +181,10 @@ class Connection(Receiver):
             self._handle_input(b"".join([*self._input, data]))
         else:
             self._handle_input(bytes(data))
+
+    def held_bytes(self) -> int:
+        """A front adds whatever else a peer can make it hold."""
+        return self._input_bytes + len(self._input) * _PIECE_BYTES
 
     def drained(self) -> None:
         if self._is_flooded:

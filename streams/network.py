@@ -15,6 +15,8 @@ from typing import Final
 
 import trio
 
+from .admission import Admission
+from .budget import Budget
 from .turns import Turns
 from .wire import READ_BYTES, Receiver, Wire
 
@@ -46,7 +48,7 @@ def bind(host: str, port: int) -> socket.socket:
 
 
 class Network:
-    def __init__(self, turns: Turns) -> None:
+    def __init__(self, turns: Turns, budget_bytes: int) -> None:
         self.listeners: list[Listener] = []
         self.fronts: dict[str, Front] = {}
         """By protocol, for those that have a listener."""
@@ -54,6 +56,8 @@ class Network:
         self._selector = selectors.DefaultSelector()
         self._scratch = memoryview(bytearray(READ_BYTES))
         self._wires: dict[Wire, None] = {}
+        self.admission = Admission()
+        self.budget = Budget(budget_bytes, self._wires.keys)
         turns.spawn(self._poll)
         turns.spawn(self._tick)
 
@@ -71,12 +75,21 @@ class Network:
         try:
             sock.setblocking(False)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            wire = Wire(sock, tls, self._selector, self._turns, self._scratch, self._wires.pop)
+            wire = Wire(sock, tls, self._selector, self._turns, self._scratch, self.budget, self._forget)
         except OSError:  # The peer is gone already.
             sock.close()
             return
         self._wires[wire] = None
         wire.receiver = front(wire)
+        self.admission.began(wire)
+
+    def takes(self, descriptor: int) -> bool:
+        """Whether there is room for a socket that was just accepted. If not, close it."""
+        return self.admission.takes(descriptor, len(self._wires))
+
+    def _forget(self, wire: Wire) -> None:
+        del self._wires[wire]
+        self.admission.settled(wire)
 
     def close(self) -> None:
         """Close every socket, once the tasks are cancelled."""
@@ -92,7 +105,11 @@ class Network:
             await trio.lowlevel.wait_readable(listener.socket)
             try:
                 for _ in range(_ACCEPTS_PER_TURN):
-                    self.adopt(listener.socket.accept()[0], front, listener.tls)
+                    sock = listener.socket.accept()[0]
+                    if self.takes(sock.fileno()):
+                        self.adopt(sock, front, listener.tls)
+                    else:
+                        sock.close()
             except OSError as error:
                 if error.errno in _OUT_OF_RESOURCES:
                     _logger.error("Cannot accept %s connections: %s", listener.protocol, error.strerror)
@@ -103,12 +120,16 @@ class Network:
         while True:
             await trio.lowlevel.wait_readable(descriptor)
             with self._turns:
+                closures = self.budget.closures
                 for key, events in select(0):
                     key.data.ready(events)
+                    if self.budget.closures != closures:
+                        break  # Their memory is freed as the turn ends.
 
     async def _tick(self) -> None:
         while True:
             await trio.sleep(_TICK_SECONDS)
+            self.budget.audit()
             wires = list(self._wires)
             for start in range(0, len(wires), _TICKS_PER_TURN):
                 now = trio.current_time()

@@ -13,6 +13,7 @@ import trio
 from mypy_extensions import mypyc_attr
 
 from .access import User
+from .budget import Budget
 from .turns import Turns
 
 _logger = logging.getLogger(__name__)
@@ -21,6 +22,9 @@ READ_BYTES: Final = 256 * 1024
 CONGESTED_BYTES: Final = 512 * 1024
 """Deliveries stop while this much waits to be sent."""
 _PARTS_PER_SEND_MAX: Final = 512
+_BASE_BYTES: Final = 8 * 1024
+_TLS_BYTES: Final = 64 * 1024
+"""Roughly what a connection costs while it is idle, and what TLS adds."""
 _LINGER_SECONDS: Final = 3.0
 _READ: Final = selectors.EVENT_READ
 _WRITE: Final = selectors.EVENT_WRITE
@@ -43,6 +47,13 @@ class Receiver:
     def tick(self, now: float) -> None:
         """Called about twice a second."""
 
+    def held_bytes(self) -> int:
+        """The memory that it holds for its peer, for the `Budget`."""
+        return 0
+
+    def close(self, reason: str) -> None:
+        """Close from the broker's side, telling the peer why."""
+
 
 class Wire:
     def __init__(
@@ -52,6 +63,7 @@ class Wire:
         selector: selectors.BaseSelector,
         turns: Turns,
         scratch: memoryview,
+        budget: Budget,
         gone: Callable[["Wire"], object],
     ) -> None:
         self.peer_address: tuple[str, int] = sock.getpeername()[:2]
@@ -66,7 +78,9 @@ class Wire:
         self._selector = selector
         self._turns = turns
         self._scratch = scratch
+        self._budget = budget
         self._gone = gone
+        self._is_shed = False
         self._gathered: list[Any] = []
         self._unsent: list[Any] = []
         self._events = 0
@@ -100,6 +114,7 @@ class Wire:
         self.queued_bytes += len(data)
         if self.queued_bytes >= CONGESTED_BYTES:
             self._was_congested = True
+            self._budget.grew(len(data))
 
     def flush(self) -> None:
         gathered = self._gathered
@@ -145,6 +160,31 @@ class Wire:
             self._socket.close()
             self._gone(self)
 
+    def drop(self) -> None:
+        """Close at once, without a word."""
+        if self.receiver is not None:
+            self.receiver.close("it was dropped to make room")
+        self.abort()
+
+    def held_bytes(self) -> int:
+        if self._is_shed:
+            return 0
+        size = _BASE_BYTES + (0 if self.tls is None else _TLS_BYTES) + (0 if self._is_broken else self.queued_bytes)
+        return size if self.receiver is None else size + self.receiver.held_bytes()
+
+    def shed(self, reason: str) -> None:
+        self._is_shed = True
+        if self.queued_bytes >= CONGESTED_BYTES:  # The peer is not reading, so it would never hear why.
+            self._break()
+        self._turns.soon(lambda: self._end_shed(reason))
+
+    def _end_shed(self, reason: str) -> None:
+        _logger.warning("Closing the connection from %s:%d: %s", self.peer_address[0], self.peer_address[1], reason)
+        if self.receiver is not None:
+            self.receiver.close(reason)
+        if self._unsent or self._is_broken:
+            self.abort()
+
     def tick(self, now: float) -> None:
         if self.receiver is not None:
             self.receiver.tick(now)
@@ -172,6 +212,7 @@ class Wire:
                 self.receiver.received(self._scratch[:size])
             else:
                 self._decrypt(self.tls, size)
+            self._budget.grew(size)
 
     def _end(self) -> None:
         self._at_end = True

@@ -28,6 +28,10 @@ _REPLIES: Final[dict[type[Exception], Reply]] = {
     errors.NotAllowedError: Reply.NOT_ALLOWED,
 }
 _SETTLING: Final = (m.BasicNack, m.BasicReject)
+# Roughly what each costs in memory.
+_CHANNEL_BYTES: Final = 3000
+_CONSUMER_BYTES: Final = 1000
+_DELIVERY_BYTES: Final = 200
 
 
 class AmqpConnection(Connection):
@@ -215,6 +219,13 @@ class AmqpConnection(Connection):
                 channel.check_rights()
             except errors.AccessRefusedError as error:
                 self.fail(channel.number, 0, error)
+
+    def held_bytes(self) -> int:
+        size = super().held_bytes() + self._allowance.held_bytes
+        for channel in self.channels.values():
+            size += _CHANNEL_BYTES + len(channel.outlet.subscriptions) * _CONSUMER_BYTES
+            size += len(channel.outlet.unacknowledged) * _DELIVERY_BYTES
+        return size
 
     def tick(self, now: float) -> None:
         super().tick(now)

@@ -33,7 +33,7 @@ class Allowance:
     def __init__(self, connection: Connection, held_bytes_max: int) -> None:
         self._connection = connection
         self._held_bytes_max = max(held_bytes_max, HELD_BYTES_MAX)
-        self._held_bytes = 0
+        self.held_bytes = 0
         self.admitted_bytes = 0
         """How much more may be published without asking again. It lapses when other work runs."""
 
@@ -48,11 +48,11 @@ class Allowance:
 
     def hold(self, size: int) -> None:
         """Count memory for unfinished messages and open transactions. A negative size gives it back."""
-        if size > 0 and self._held_bytes + size > self._held_bytes_max:
+        if size > 0 and self.held_bytes + size > self._held_bytes_max:
             raise PreconditionFailedError(
                 f"the open transactions and unfinished messages of this connection exceed {self._held_bytes_max} bytes"
             )
-        self._held_bytes += size
+        self.held_bytes += size
 
 
 class Intake:

@@ -12,7 +12,7 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from ...protocol.errors import PeerError
-from ...protocol.limits import HTTP_BODY_BYTES_MAX, HTTP_LARGE_BODY_BYTES_MAX
+from ...protocol.limits import HTTP_BODIES_MAX, HTTP_BODY_BYTES_MAX, HTTP_LARGE_BODIES_MAX, HTTP_LARGE_BODY_BYTES_MAX
 from ...streams.errors import BrokerError, NotFoundError
 from . import guards
 from .call import Call
@@ -24,7 +24,6 @@ from .routes import Route
 if TYPE_CHECKING:
     from .server import HttpApi
 
-_LARGE_BODIES_MAX: Final = 4
 _HEADERS: Final = {
     "cache-control": "no-store",
     "content-security-policy": "default-src 'none'; frame-ancestors 'none'",
@@ -43,7 +42,8 @@ class Application:
         self._api = api
         self._protocol = protocol
         routes = ROUTES if protocol == "http" else metrics.routes_alone(api.broker.settings.metrics_need_login)
-        self._large_bodies = trio.Semaphore(_LARGE_BODIES_MAX)
+        self._large_bodies = trio.Semaphore(HTTP_LARGE_BODIES_MAX)
+        self._bodies = trio.Semaphore(HTTP_BODIES_MAX)
         # A fixed word wins over a placeholder in the same place.
         patterns = [(route.path.strip("/").split("/"), route) for route in routes]
         self._patterns = sorted(patterns, key=lambda item: [word.startswith("{") for word in item[0]])
@@ -79,7 +79,8 @@ class Application:
         async with self._large_bodies if route.large_body and _may_be_large(request) else contextlib.nullcontext():
             if route.method != "GET":
                 bytes_max = HTTP_LARGE_BODY_BYTES_MAX if route.large_body else HTTP_BODY_BYTES_MAX
-                call.raw_body = await guards.read_body(request, bytes_max)
+                async with self._bodies:
+                    call.raw_body = await guards.read_body(request, bytes_max)
                 guards.check_rights(call)  # A slow body must not outlast a revocation.
             result = route.handler(call)
             if inspect.isawaitable(result):

@@ -5,11 +5,12 @@ import logging
 import socket
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING
 
 import trio
 
 from ...amqp_bridge.bridge import Bridge
+from ...protocol.limits import HTTP_CONNECTIONS_MAX
 from ...streams.access import Peer
 from ...streams.network import Listener
 from .rates import Rates
@@ -17,8 +18,6 @@ from .sync_times import SyncTimes
 
 if TYPE_CHECKING:
     from .transport import Transport
-
-CONNECTIONS_MAX: Final = 1024
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +48,7 @@ class HttpApi:
         self.broker.commits.turns.spawn(partial(trio.serve_listeners, partial(self._handle, listener), [accepting]))
 
     async def _handle(self, listener: Listener, stream: trio.SocketStream) -> None:
-        if self._open >= CONNECTIONS_MAX:
+        if self._open >= HTTP_CONNECTIONS_MAX or not self.broker.network.takes(stream.socket.fileno()):
             return
         self._open += 1
         try:
