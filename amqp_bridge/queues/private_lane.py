@@ -17,7 +17,9 @@ from .lane import Lane, Page
 ENTRIES_KIND: Final = 2
 _RECORD_BYTES: Final = 64 * 1024
 _RESERVE_BYTES: Final = 2048
-_SEGMENT_BYTES: Final = 16 * 2**20
+_SEGMENT_BYTES_MIN: Final = 2 * 2**20
+"""While consumers keep up, a segment this small is settled and dropped before a checkpoint ever writes its file."""
+_SEGMENT_BYTES_MAX: Final = 16 * 2**20
 
 
 class EntryPage(Page):
@@ -48,7 +50,6 @@ class PrivateLane(Lane):
         self._entries: BytesWriter | None = None
         self._entry_count = 0
         self._reserved = 0
-        log.segment_bytes = _SEGMENT_BYTES
         commits.watch(log, self.grown)
 
     def open_page(self, record: Record, offset: int) -> Page:
@@ -82,6 +83,7 @@ class PrivateLane(Lane):
 
     def seal(self) -> None:
         self._append()
+        self.log.segment_bytes = min(max(self.log.size // 2, _SEGMENT_BYTES_MIN), _SEGMENT_BYTES_MAX)
         self._sealed_bytes = self.incoming_bytes
         if self.has_ttls and not (self.incoming or self.out or self.ready()):
             self.has_ttls = False

@@ -213,7 +213,7 @@ class Queue(Destination):
         return lane
 
     def _reclaimable(self) -> None:
-        self.host.reclaimer.add(self)
+        self.host.reclaimer.settled(self)
 
     def _start_delivering(self) -> None:
         if not self.row.is_delivering:

@@ -38,6 +38,14 @@ class Reclaimer:
     def add(self, queue: Queue) -> None:
         self._due.setdefault(queue, {})
 
+    def settled(self, queue: Queue) -> None:
+        """Settlements were committed. An oldest segment that they finish goes at once, and the rest at a visit."""
+        self.add(queue)
+        for lane in () if queue.rules.retain_ms else queue.backlog.own:
+            segments = lane.log.segments
+            if len(segments) > 1 and not segments[0].sparse and not _needed(lane, lane.settled(), segments[0]):
+                lane.commits.trim(lane.log, segments[0].next_offset)
+
     async def run(self) -> None:
         while True:
             await trio.sleep(_ROUND_SECONDS)
