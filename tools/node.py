@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ..amqp_bridge.amqp091.connection import AmqpConnection
 from ..amqp_bridge.bridge import Bridge
+from ..amqp_bridge.links.service import Links
 from ..segments.disk import LocalDisk
 from ..streams.access.user import Backend
 from ..streams.broker import Broker
@@ -105,7 +106,8 @@ class _Services:
             "stream": partial(StreamConnection, broker),
             "amqp": partial(AmqpConnection, self.bridge),
         }
-        self.http = HttpApi(self.bridge)
+        self.links = Links(broker, self._fronts)
+        self.http = HttpApi(self.bridge, self.links)
 
     def listen(self, protocol: str, sock: socket.socket, certificates: Certificates | None) -> None:
         network, context = self._broker.network, certificates.context if certificates else None

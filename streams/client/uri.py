@@ -45,7 +45,8 @@ class Uri:
         try:
             context = ssl.create_default_context(cafile=self.options.get("cacertfile"))
             if "certfile" in self.options:
-                context.load_cert_chain(self.options["certfile"], self.options.get("keyfile"), password="")
+                password = self.options.get("password", "")  # Never None, which would prompt on the terminal.
+                context.load_cert_chain(self.options["certfile"], self.options.get("keyfile"), password)
         except OSError as error:
             files = ", ".join(path for option, path in self.options.items() if option.endswith("file"))
             raise UriError(f"Cannot load the TLS files ({files}): {error.strerror or error}.") from None

@@ -10,6 +10,7 @@ from typing import Final, Protocol
 from ...protocol.amqp091.tables import Table, Value
 from ..errors import PreconditionFailedError
 from .binding import Binding
+from .hops import UPSTREAM_TYPE, may_pass
 
 
 class Properties(Protocol):
@@ -286,10 +287,27 @@ class ConsistentHash(Matcher):
         return [] if winner is None else [winner]
 
 
+class FederationUpstream(Matcher):
+    """A fanout to a downstream's link queue. It withholds what has been there already, or has come far enough."""
+
+    def __init__(self, arguments: Table) -> None:
+        super().__init__(arguments)
+        hops = arguments.get("x-max-hops", 1)
+        if not isinstance(hops, int):
+            raise PreconditionFailedError("x-max-hops must be an integer")
+        self._hops_max = int(hops)
+        self._name = arguments.get("x-downstream-name")
+        self._vhost = arguments.get("x-downstream-vhost")
+
+    def match(self, probe: Probe) -> list[Binding]:
+        return super().match(probe) if may_pass(probe.headers(), self._hops_max, self._name, self._vhost) else []
+
+
 EXCHANGE_TYPES: Final[dict[str, type[Matcher]]] = {
     "direct": Direct,
     "fanout": Matcher,
     "headers": Headers,
     "topic": Topic,
     "x-consistent-hash": ConsistentHash,
+    UPSTREAM_TYPE: FederationUpstream,
 }

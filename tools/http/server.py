@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from ...amqp_bridge.bridge import Bridge
+from ...amqp_bridge.links.service import Links
 from ...protocol.limits import HTTP_CONNECTIONS_MAX
 from ...streams.access import Peer
 from ...streams.network import Listener
@@ -23,8 +24,9 @@ logger = logging.getLogger(__name__)
 
 
 class HttpApi:
-    def __init__(self, bridge: Bridge) -> None:
+    def __init__(self, bridge: Bridge, links: Links) -> None:
         self.bridge = bridge
+        self.links = links
         self.broker = broker = bridge.broker
         self.node_name = f"tailrace@{socket.gethostname()}"
         self.rates = Rates(broker)

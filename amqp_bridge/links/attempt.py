@@ -1,0 +1,122 @@
+"""One try at running a link: its connections and tasks, which all end together at the first failure."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import Final, TypeVar
+
+import trio
+
+from ...protocol.limits import HANDSHAKE_SECONDS
+from ...protocol.stream import commands as c
+from ...protocol.stream.extension import AMQP_PREFIX
+from ...streams.client.connection import Connection
+from ...streams.client.dialer import Dialer
+from ...streams.client.errors import ClientError, ConnectionLostError, StreamNotFoundError, check
+from ...streams.client.tasks import Signal, background
+from .address import Address
+from .amqp.connection import AmqpClient
+from .dial import Dial
+
+WINDOW_BYTES: Final = 16 * 2**20
+"""How much may be on its way from the source, and again how much may wait for the destination's confirm."""
+
+_Client = TypeVar("_Client", Connection, AmqpClient)
+
+
+class Attempt:
+    def __init__(self, nursery: trio.Nursery, dial: Dial, name: str, setter: str | None, number: int) -> None:
+        self.nursery = nursery
+        self.changed = Signal()
+        self.failure: ClientError | None = None
+        self.clients: list[Connection | AmqpClient] = []
+        self._dial = dial
+        self._name = name
+        self._setter = setter
+        self._number = number
+
+    def fail(self, error: ClientError | None) -> None:
+        self.failure = self.failure or error
+        self.nursery.cancel_scope.cancel()
+
+    def pick(self, addresses: Sequence[Address]) -> Address:
+        """Successive attempts go through a list of URIs in turn."""
+        return addresses[self._number % len(addresses)]
+
+    async def amqp(self, address: Address) -> AmqpClient:
+        prefix = b"" if address.is_amqp or address.is_local else AMQP_PREFIX
+        client = await self._open(address, "amqp", lambda stream: AmqpClient(address, stream, prefix))
+        return self._watch(client)
+
+    async def stream_leader(self, address: Address, stream: str, action: str, create: bool = False) -> Connection:
+        dialer = _LinkDialer(self, address)
+        try:
+            return self._watch(await dialer.leader(stream, action))
+        except StreamNotFoundError:
+            if not create:
+                raise
+        async with await dialer.any_broker() as connection:
+            code = (await connection.ask(c.Create(0, stream, {}), c.Status)).code
+        if code != c.Code.STREAM_ALREADY_EXISTS:
+            check(code, stream, "create")
+        return self._watch(await dialer.leader(stream, action))
+
+    async def stream_connection(self, address: Address) -> Connection:
+        return await self._open(address, "stream", lambda stream: Connection(address.uri, stream))
+
+    async def close(self) -> None:
+        """Say goodbye, which also proves that the brokers have read all that was sent."""
+        for client in self.clients:
+            client.on_failure = None
+        async with trio.open_nursery() as nursery:
+            for client in self.clients:
+                nursery.start_soon(client.aclose)
+
+    async def _open(self, address: Address, protocol: str, make: Callable[[trio.abc.Stream], _Client]) -> _Client:
+        seconds = int(address.uri.options.get("connection_timeout", 0)) / 1000 or HANDSHAKE_SECONDS
+        with trio.move_on_after(seconds):
+            client = make(await self._dial.open(address, protocol, self._setter))
+            self.nursery.start_soon(client.run)
+            await client.log_in(self._name)
+            return client
+        raise ConnectionLostError(f"{address.title} did not answer within {seconds:g} seconds.")
+
+    def _watch(self, client: _Client) -> _Client:
+        if client.failure:
+            raise client.failure
+        client.on_failure = lambda: self.fail(client.failure)
+        self.clients.append(client)
+        return client
+
+
+class _LinkDialer(Dialer):
+    def __init__(self, attempt: Attempt, address: Address) -> None:
+        super().__init__(attempt.nursery, address.uri, None, "", 0)
+        self._attempt = attempt
+        self._address = address
+
+    async def _open(self, host: str, port: int) -> Connection:
+        return await self._attempt.stream_connection(self._address.at(host, port))
+
+
+async def run_attempt(
+    dial: Dial, name: str, setter: str | None, number: int, work: Callable[[Attempt], Awaitable[object]]
+) -> None:
+    """Run `work`, and close its connections. Raises the `ClientError` that ended it, if one did."""
+    async with _worded(), background() as nursery:
+        attempt = Attempt(nursery, dial, name, setter, number)
+        try:
+            await work(attempt)
+            await attempt.close()
+        finally:
+            for client in attempt.clients:
+                client.on_failure = None
+    if attempt.failure:
+        raise attempt.failure
+
+
+@asynccontextmanager
+async def _worded() -> AsyncIterator[None]:
+    try:
+        yield
+    except OSError as error:  # Out of descriptors, say.
+        raise ConnectionLostError(f"Cannot open a connection: {error.strerror or error}.") from None

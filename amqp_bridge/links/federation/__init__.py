@@ -1,0 +1,1 @@
+"""Exchanges and queues that draw messages from another broker, as policies say."""

@@ -1,0 +1,1 @@
+"""The ends of a link that speak the Stream protocol."""

@@ -1,0 +1,31 @@
+"""Between the pieces of a stream and AMQP messages."""
+
+# Compiled with mypyc.
+
+from ....protocol.amqp091.parcels import Parcel, persistent
+from ....protocol.convert.to_amqp10 import ToAmqp10
+from ....protocol.stream.chunk import ENTRIES_AT, ChunkBuilder, entries_end
+from ....protocol.stream.entries import runs, split
+from ....protocol.stream.pieces import Piece, pieces_of
+from ...crossing.entries import EntryConverter
+from ...crossing.target import FILTER_VALUE_BYTES_MAX
+
+
+def to_parcels(converter: EntryConverter, piece: Piece, first_tag: int) -> list[Parcel]:
+    """A stream's messages are on disk, so those that do not say otherwise become persistent."""
+    parcels: list[Parcel] = []
+    for run, _ in runs(piece.payload, ENTRIES_AT, entries_end(piece.payload, 0)):
+        for entry in split(run):
+            number = len(parcels)
+            message = converter.message(entry, piece.first_offset + number)
+            properties = persistent(message.properties)
+            parcels.append(Parcel(first_tag + number, False, message.address, properties, message.body))
+    return parcels
+
+
+def to_pieces(converter: ToAmqp10, parcels: list[Parcel], first_offset: int) -> list[Piece]:
+    builder = ChunkBuilder()
+    for parcel in parcels:
+        entry = converter.convert(parcel.address, parcel.properties, parcel.body)
+        builder.add_message(entry, converter.filter_value[:FILTER_VALUE_BYTES_MAX])
+    return pieces_of(builder, first_offset, 0)
