@@ -200,7 +200,9 @@ class Connection(Receiver):
 
     def tick(self, now: float) -> None:
         wire = self.wire
-        if wire.bytes_received != self._bytes_heard or (self.holds and not self._is_flooded):
+        # An alarm can last, so the silence of a peer that it holds counts for as long as that peer is read from.
+        is_audible = self._is_flooded or (self.blocked_by is not None and self._input_bytes < READ_BYTES)
+        if wire.bytes_received != self._bytes_heard or (self.holds and not is_audible):
             self._bytes_heard, self._last_heard = wire.bytes_received, now
         if wire.bytes_sent != self._bytes_spoken:
             self._bytes_spoken, self._last_spoke = wire.bytes_sent, now

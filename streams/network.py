@@ -9,6 +9,7 @@ import logging
 import selectors
 import socket
 import ssl
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Final
@@ -25,6 +26,7 @@ _logger = logging.getLogger(__name__)
 _TICK_SECONDS: Final = 0.5
 _TICKS_PER_TURN: Final = 1000
 _ACCEPTS_PER_TURN: Final = 64
+_KEEPALIVE_SECONDS: Final = 60
 _BACKLOG: Final = 4096
 _OUT_OF_RESOURCES: Final = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 
@@ -44,7 +46,19 @@ class Listener:
 def bind(host: str, port: int) -> socket.socket:
     """A listening socket. `::` takes IPv4 connections too."""
     family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)[0]
-    return socket.create_server(address, family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::")
+    sock = socket.create_server(address, family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::")
+    _keep_alive(sock)  # Accepted sockets inherit it.
+    return sock
+
+
+def _keep_alive(sock: socket.socket) -> None:
+    """Nothing else notices a peer that is gone if it has no heartbeats, or an alarm keeps them from being read."""
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if sys.platform == "darwin":
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPALIVE, _KEEPALIVE_SECONDS)
+    else:
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _KEEPALIVE_SECONDS)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, _KEEPALIVE_SECONDS // 4)
 
 
 class Network:

@@ -1,10 +1,10 @@
 import pytest
+import trio.testing
 
 from support.amqp import Wire, bodies
 from support.api import Api
 from support.programs import eventually
 from support.stream_peer import Confirm, Peers, SetClock, engine, publish_frame
-from tailrace.protocol.amqp091 import methods
 from tailrace.protocol.stream import commands as c
 from tailrace.streams.memory import Memory
 from tailrace.tools.config.listeners import Overrides
@@ -52,14 +52,29 @@ def test_an_alarm_blocks_publishers_and_nothing_else(own_broker, amqp, ctl, stac
     assert bodies(worker.drain("work")) == ["during"]
 
 
-def test_a_blocked_publisher_gets_heartbeats_and_is_kept(own_broker, ctl):
-    ctl(own_broker, *ALARMS["memory"][0])
-    with Wire(own_broker, heartbeat=1) as wire:
-        wire.socket.sendall(wire.message("nowhere", b"x"))
-        wire.send(methods.ConfirmSelect())
-        assert wire.frame() == (8, b"")
-        ctl(own_broker, *ALARMS["memory"][1])
-        assert next(frame for frame in iter(wire.frame, None) if frame[0] == 1)
+async def until(condition):
+    while not condition():
+        await trio.testing.wait_all_tasks_blocked(0.001)
+
+
+@pytest.mark.parametrize(
+    ("unread_bytes", "beats", "is_kept"), [(10, False, False), (10, True, True), (300_000, False, True)]
+)
+async def test_a_blocked_publisher_is_dropped_only_if_its_silence_can_be_heard(unread_bytes, beats, is_kept):
+    async with engine(memory_share_max=0) as broker, Peers(broker) as peers:
+        peer = await peers.open(heartbeat=60)
+        await peer.create("s")
+        await peer.send(publish_frame(0, [1], [bytes(unread_bytes)]))
+        [connection] = broker.connections
+        await until(lambda: connection.blocked_by)
+        start = trio.current_time()
+        for minute in range(4):
+            if beats:
+                heard = connection.wire.bytes_received
+                await peer.send(c.Heartbeat())
+                await until(lambda heard=heard: connection.wire.bytes_received > heard)
+            connection.tick(start + 60 * minute)
+        assert connection.is_closed != is_kept
 
 
 class SetMemory(Memory):
