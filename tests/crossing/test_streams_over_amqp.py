@@ -176,7 +176,7 @@ def test_what_a_stream_refuses(both, name):
         (540, "queue.purge not supported", lambda channel: channel.queue_purge(name)),
         (406, "inequivalent arg 'x-queue-type'", lambda channel: channel.queue_declare(name, durable=True)),
         (406, "inequivalent arg 'x-max-age'", lambda channel: declare(channel, max_age="1D")),
-        (406, "invalid arg 'x-max-age'", lambda channel: declare(channel, f"{name}.new", max_age="soon")),
+        (406, "invalid arg 'x-max-age'", lambda channel: declare(channel, f"{name}.new", max_age="1x")),
         (406, "invalid arg 'x-message-ttl'", lambda channel: declare(channel, f"{name}.new", message_ttl=1)),
         (406, "invalid property 'non-durable'", lambda channel: declare(channel, f"{name}.new", durable=False)),
     ]

@@ -43,6 +43,8 @@ class Chance(random.Random):
             if self.one_in(2):
                 arguments |= self.choice([{"x-max-length": self.randrange(6)}, {"x-max-length-bytes": 40}])
                 arguments |= self.some(x_overflow=["drop-head", "reject-publish", "reject-publish-dlx"])
+        if arguments.get("x-max-length") == 0:
+            arguments.pop("x-overflow", None)  # Only RabbitMQ would refuse what a waiting consumer can take.
         if not self.one_in(4):
             target = f"{name}.dead" if name in QUEUES else name.removesuffix(".dead")
             arguments |= {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": f"~{target}"}
@@ -96,8 +98,8 @@ class Chance(random.Random):
 
     def settle(self, queue):
         how = self.choice(["ack", "requeue", "reject"])
-        # RabbitMQ dead-letters the messages of one nack by priority, and Tailrace in the order they were delivered.
-        is_ambiguous = how == "reject" and "x-max-priority" in self.queues[queue][2]
+        # The brokers go through the messages of one nack in different orders if their priorities differ.
+        is_ambiguous = how != "ack" and "x-max-priority" in self.queues[queue][2]
         return "settle", queue, how, self.randrange(9), self.one_in(3) and not is_ambiguous
 
     def operation(self):

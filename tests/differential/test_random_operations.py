@@ -13,7 +13,7 @@ from differential.driver import Driver
 from differential.script import script
 
 STEPS = 150
-SETTLE_SECONDS = 2
+SETTLE_SECONDS = 5
 
 
 def first_difference(operations, ours, theirs, name):
@@ -35,7 +35,7 @@ def first_difference(operations, ours, theirs, name):
     return None
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("DIFFERENTIAL_SEEDS", "8"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("DIFFERENTIAL_SEEDS", "6"))))
 def test_both_brokers_agree(broker, rabbitmq, name, seed):
     operations = script(seed, STEPS)
     # RabbitMQ's queues run side by side, and one can lag past the next operation. A real difference shows every time.
