@@ -87,6 +87,7 @@ def parse_address(text: str, default_vhost: str = "/") -> Address:
         parts = urlsplit(text if "://" in text else f"rabbitmq-stream://{text}")
         port, host = parts.port, parts.hostname or ""
         host.encode("idna")
+        text.encode()  # An argument that is not UTF-8 arrives with lone surrogates.
         if "@" in parts.path + parts.query or parts.fragment or not text or (port and not host):
             raise ValueError
     except ValueError:

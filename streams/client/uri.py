@@ -67,6 +67,7 @@ def parse_uri(text: str) -> Uri:
         parts = urlsplit(text if "://" in text else f"rabbitmq-stream://{text}")
         port, host = parts.port, parts.hostname or "localhost"
         host.encode("idna")
+        text.encode()  # An argument that is not UTF-8 arrives with lone surrogates.
         if "@" in parts.path + parts.query or parts.fragment:
             raise ValueError
     except ValueError:
