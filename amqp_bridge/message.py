@@ -16,7 +16,7 @@ from mypy_extensions import mypyc_attr, u8
 from ..protocol.amqp091.tables import encode_short_string, read_short_string
 
 AMQP10: Final = 1
-"""The body is a whole AMQP 1.0 message as it arrived, and `properties` is empty."""
+"""The body is a whole AMQP 1.0 message as it arrived, and `properties` is empty. See `formats`."""
 DIED: Final = 2
 """The `x-death` header is this broker's own, and not one that a client published."""
 COPIED: Final = 4
@@ -44,13 +44,23 @@ class Message:
         self.blind_copies = b""
         """The keys of the BCC header as short strings, kept for dead-lettering."""
 
-    def with_properties(self, properties: bytes) -> "Message":
-        copy = Message(self.address, properties, self.body)
-        copy.flags = self.flags
+    def with_content(self, properties: bytes, body: bytes, flags: int) -> "Message":
+        copy = Message(self.address, properties, body)
+        copy.flags = flags
         copy.priority = self.priority
         copy.ttl_ms = self.ttl_ms
         copy.blind_copies = self.blind_copies
         return copy
+
+
+@mypyc_attr(acyclic=True)
+class StreamMessage(Message):
+    """A stream's entry converted to AMQP 0-9-1. It keeps the entry for whoever wants that instead."""
+
+    def __init__(self, address: bytes, properties: bytes, body: bytes, entry: bytes, offset: int) -> None:
+        super().__init__(address, properties, body)
+        self.entry = entry
+        self.offset = offset
 
 
 def join_address(exchange: str, routing_key: str) -> bytes:

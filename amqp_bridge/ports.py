@@ -5,6 +5,8 @@ Every method here is synchronous and is called for each message, except where it
 
 # Compiled with mypyc.
 
+from typing import Any
+
 from mypy_extensions import mypyc_attr
 
 from ..protocol.amqp091.tables import Table
@@ -34,6 +36,8 @@ class Delivery:
         self.size = size
         """Bytes of body."""
         self.redelivered = redelivered
+        self.failures = 0
+        """How many earlier deliveries failed, where the source counts that."""
         self.consumer: Consumer | None = None
         """Set by the front, for its own count of credit."""
         self.message: Message | None = None
@@ -85,6 +89,13 @@ class Source:
     def wake(self) -> None:
         """Deliver what consumers have credit for."""
         raise NotImplementedError
+
+    def available(self, consumer: Consumer) -> int:
+        """About how many messages it would get with no more being published. Only 0 is exact. Not per message."""
+        raise NotImplementedError
+
+    def modify(self, delivery: Delivery, has_failed: bool, annotations: dict[Any, object]) -> None:
+        """Before `requeue` or `reject`: note a failure and AMQP 1.0 annotations, if the source keeps them."""
 
     def ack(self, delivery: Delivery) -> None:
         raise NotImplementedError

@@ -11,6 +11,7 @@ from ..protocol.limits import TTL_MS_MAX
 from ..streams.access import Access, User
 from ..streams.errors import PreconditionFailedError
 from .copies import blind_keys, note_copies, visible_keys
+from .formats import properties_of
 from .host import Host
 from .message import COPIED, Message, split_address
 from .reply_to import REPLY_TO
@@ -99,7 +100,7 @@ class Publisher:
 
     def _find_route(self, message: Message) -> Route:
         def properties() -> Properties:
-            return decode_properties(message.properties)
+            return properties_of(message)
 
         vhost = self._host.vhost
         exchange = split_address(message.address)[0]

@@ -37,6 +37,9 @@ class Mailbox(Source):
         self._consumer = None
         self._host.set_target(self.name, None)
 
+    def available(self, consumer: Consumer) -> int:
+        return len(self._waiting)
+
     def has_room(self) -> bool:
         return self._waiting_bytes < _WAITING_BYTES_MAX
 

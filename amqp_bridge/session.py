@@ -62,10 +62,11 @@ class Session:
         exclusive: bool = False,
         auto_delete: bool = False,
         source_start: int = 0,
+        prefix: str = "amq.gen-",
     ) -> Destination:
         """Create a queue or stream, or return the one that is there if it is equivalent. An empty name makes one up."""
         server_named = not name
-        name = name or self.host.random_name("amq.gen-")
+        name = name or self.host.random_name(prefix)
         subject = describe("queue", name, self.vhost.name)
         self.check("configure", "queue", name)
         fits_any_type = durable and not (exclusive or auto_delete or server_named)

@@ -14,6 +14,7 @@ from ...protocol.limits import HELD_BYTES_MAX, UNACKNOWLEDGED_MAX
 from ...streams.destination import Destination
 from ...streams.errors import NotAllowedError, NotFoundError, PreconditionFailedError, ResourceLockedError
 from ...streams.stream import Stream
+from ..allowance import Allowance
 from ..crossing.source import BasicStreamSource
 from ..ports import Delivery, Source
 from ..queues.arguments import CLASSIC, SOURCE_STREAM
@@ -21,7 +22,7 @@ from ..queues.dispatcher import BusyError
 from ..queues.queue import Queue
 from ..reply_to import REPLY_TO, Mailbox
 from ..session import Session, counts
-from .intake import Allowance, Intake
+from .intake import Intake
 from .outlet import REJECT, REQUEUE, Outlet, Subscription
 
 if TYPE_CHECKING:

@@ -12,12 +12,12 @@ from ...protocol.errors import PeerError
 from ...streams import errors
 from ...streams.connection import Connection
 from ...streams.wire import Wire
+from ..allowance import Allowance
 from ..bridge import Bridge
 from ..session import Session
 from .channel import Channel, WaitError
 from .handshake import Handshake
 from .inlet import Halves, Inlet
-from .intake import Allowance
 
 _logger = logging.getLogger(__name__)
 

@@ -11,9 +11,8 @@ from ...protocol.amqp091.frames import PROPERTIES_AT, write_ack, write_content
 from ...protocol.amqp091.methods import BasicNack, BasicReturn
 from ...protocol.amqp091.replies import Reply
 from ...protocol.errors import PeerError
-from ...protocol.limits import HELD_BYTES_MAX
 from ...streams.connection import Connection
-from ...streams.errors import PreconditionFailedError
+from ..allowance import OBJECT_BYTES, Allowance
 from ..message import Message, split_address
 from ..publisher import Publisher
 from ..route import Route
@@ -22,37 +21,6 @@ IDLE: Final = 0
 _AWAITS_HEADER: Final = 1
 _AWAITS_BODY: Final = 2
 _BASIC_CLASS: Final = 60
-_ADMITTED_BYTES: Final = 64 * 1024
-_OBJECT_BYTES: Final = 256
-"""Roughly what Python adds to a message or a frame that is held."""
-
-
-class Allowance:
-    """What the channels of one connection share."""
-
-    def __init__(self, connection: Connection, held_bytes_max: int) -> None:
-        self._connection = connection
-        self._held_bytes_max = max(held_bytes_max, HELD_BYTES_MAX)
-        self.held_bytes = 0
-        self.admitted_bytes = 0
-        """How much more may be published without asking again. It lapses when other work runs."""
-
-    def admit(self, route: Route, size: int) -> bool:
-        blocked = route.blocked()
-        if self.admitted_bytes <= 0 or blocked is not None:
-            if not self._connection.admit(blocked):
-                return False
-            self.admitted_bytes = _ADMITTED_BYTES
-        self.admitted_bytes -= size * len(route.targets)
-        return True
-
-    def hold(self, size: int) -> None:
-        """Count memory for unfinished messages and open transactions. A negative size gives it back."""
-        if size > 0 and self.held_bytes + size > self._held_bytes_max:
-            raise PreconditionFailedError(
-                f"the open transactions and unfinished messages of this connection exceed {self._held_bytes_max} bytes"
-            )
-        self.held_bytes += size
 
 
 class Intake:
@@ -118,8 +86,8 @@ class Intake:
             raise PeerError("a content body came out of turn, or is longer than announced", Reply.UNEXPECTED_FRAME)
         if size == self._missing_bytes:
             return self._finish(b"".join([*self._parts, data[start:end]]) if self._parts else data[start:end])
-        self._allowance.hold(size + _OBJECT_BYTES)
-        self._part_bytes += size + _OBJECT_BYTES
+        self._allowance.hold(size + OBJECT_BYTES)
+        self._part_bytes += size + OBJECT_BYTES
         self._parts.append(data[start:end])
         self._missing_bytes -= size
         return True
@@ -127,7 +95,7 @@ class Intake:
     def _finish(self, body: bytes) -> bool:
         message = self._publisher.prepare(self._address, self._properties, body, self.mailbox)
         route = self._publisher.route(message)
-        size = len(body) + len(self._properties) + _OBJECT_BYTES
+        size = len(body) + len(self._properties) + OBJECT_BYTES
         if not self._allowance.admit(route, size):
             return False
         self.state = IDLE

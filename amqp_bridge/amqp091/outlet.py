@@ -16,6 +16,8 @@ from ...protocol.limits import UNACKNOWLEDGED_MAX
 from ...streams.connection import Connection
 from ...streams.errors import PreconditionFailedError
 from ...streams.wire import CONGESTED_BYTES
+from ..formats import as_amqp091
+from ..ledger import Ledger
 from ..message import Message, split_address
 from ..ports import Consumer, Delivery, Source
 
@@ -60,6 +62,7 @@ class Subscription(Consumer):
             delivery.consumer = self
             self.unacknowledged += 1
             outlet.with_consumers += 1
+        message = as_amqp091(message)
         tag = outlet.record(delivery, self.no_ack)
         write_deliver(outlet.out, outlet.number, self._encoded_tag, tag, delivery.redelivered, message.address)
         write_content(outlet.out, outlet.number, message.properties, message.body, outlet.frame_bytes_max)
@@ -74,8 +77,9 @@ class Subscription(Consumer):
             outlet.connection.send(encode_method(outlet.number, BasicCancel(self.tag, True)))
 
 
-class Outlet:
+class Outlet(Ledger):
     def __init__(self, connection: Connection, number: int, frame_bytes_max: int, tells_of_cancel: bool) -> None:
+        super().__init__(1)
         self.connection = connection
         self.number = number
         self.frame_bytes_max = frame_bytes_max
@@ -85,30 +89,16 @@ class Outlet:
         self.consumer_prefetch = 0
         self.channel_prefetch = 0
         self.with_consumers = 0
-        self.unacknowledged: dict[int, Delivery] = {}
         self.held: list[tuple[int, Delivery, int]] | None = None
         """In a transaction, the settlements that wait for its commit: tag, delivery and outcome."""
-        self.next_tag = 1
-        self.acknowledged = 0
-        self._oldest_tag = 1
-        """No unacknowledged tag is lower."""
-        self._touched: dict[Source, None] = {}
-        self._last_touched: Source | None = None
         self._was_full = False
-        self._marks: list[tuple[int, float]] = []
 
     def is_congested(self) -> bool:
         return self.connection.wire.queued_bytes + len(self.out) >= CONGESTED_BYTES
 
-    def record(self, delivery: Delivery, no_ack: bool) -> int:
-        tag = self.next_tag
-        self.next_tag = tag + 1
-        if not no_ack:
-            self.unacknowledged[tag] = delivery
-        return tag
-
     def hand(self, message: Message, delivery: Delivery, no_ack: bool, remaining: int) -> None:
         """Answer a basic.get."""
+        message = as_amqp091(message)
         exchange, key = split_address(message.address)
         reply = BasicGetOk(
             self.record(delivery, no_ack), delivery.redelivered, exchange, key, min(remaining, _COUNT_MAX)
@@ -138,14 +128,9 @@ class Outlet:
         if tag and tag not in unacknowledged:
             raise PreconditionFailedError(f"unknown delivery tag {tag}")
         end = tag + 1 if tag else self.next_tag
-        for each in self._tags_below(end):
+        for each in self.tags_between(0, end):
             self._settle(each, unacknowledged.pop(each), outcome)
         self._oldest_tag = end
-
-    def _tags_below(self, end: int) -> list[int]:
-        if end - self._oldest_tag > 4 * len(self.unacknowledged):
-            return sorted([tag for tag in self.unacknowledged if tag < end])
-        return [tag for tag in range(self._oldest_tag, end) if tag in self.unacknowledged]
 
     def _settle(self, tag: int, delivery: Delivery, outcome: int) -> None:
         if self.held is None:
@@ -167,9 +152,7 @@ class Outlet:
             source.requeue(delivery)
         else:
             source.reject(delivery)
-        if source is not self._last_touched:
-            self._last_touched = source
-            self._touched[source] = None
+        self.touch(source)
 
     def commit(self) -> None:
         held, self.held = self.held or [], []
@@ -184,17 +167,14 @@ class Outlet:
             self.held = []
 
     def requeue_all(self) -> None:
-        for tag in self._tags_below(self.next_tag):
+        for tag in self.tags_between(0, self.next_tag):
             self._apply(self.unacknowledged.pop(tag), REQUEUE)
 
     def wake(self) -> None:
-        if self._last_touched is not None:
-            touched, self._touched, self._last_touched = self._touched, {}, None
-            for source in touched:
-                source.wake()
-            if self._was_full:
-                self._was_full = False
-                self.wake_all()
+        super().wake()
+        if self._was_full:
+            self._was_full = False
+            self.wake_all()
 
     def wake_all(self) -> None:
         """The one that goes first goes last next time, so that a deep queue cannot keep the channel to itself."""
@@ -208,29 +188,10 @@ class Outlet:
         subscription = self.subscriptions.pop(tag, None)
         if subscription is not None:
             subscription.source.detach(subscription)
-            self._last_touched = subscription.source
-            self._touched[subscription.source] = None
+            self.touch(subscription.source)
 
     def close(self) -> None:
         for tag in list(self.subscriptions):
             self.cancel(tag)
         self.roll_back()
         self.requeue_all()
-
-    def overdue_ms(self, now: float, default_ms: int) -> int:
-        """Call this now and then. It returns the timeout that the oldest delivery has outlived, or 0."""
-        if not self.unacknowledged:
-            self._marks = []
-            return 0
-        if self._oldest_tag not in self.unacknowledged:
-            self._oldest_tag = min(self.unacknowledged)
-        # A mark says that every tag below its own was delivered by its time.
-        marks = self._marks
-        if not marks or marks[-1][0] < self.next_tag:
-            marks.append((self.next_tag, now))
-        while marks[0][0] <= self._oldest_tag:
-            del marks[0]
-        if len(marks) > 4096:
-            del marks[1:-1:2]
-        timeout_ms = self.unacknowledged[self._oldest_tag].source.ack_timeout_ms() or default_ms
-        return timeout_ms if (now - marks[0][1]) * 1000 >= timeout_ms else 0

@@ -12,7 +12,7 @@ from ...protocol.errors import PeerError
 from ...protocol.stream.chunk import ENTRIES_AT, Stretch, entries_end, matching
 from ...protocol.stream.entries import SUB_BATCH, entry_end, join, unpack
 from ...segments.record import PAYLOAD_AT, Record
-from ..message import DIED, Message
+from ..message import DIED, Message, StreamMessage
 
 _TAKE_BYTES: Final = 256 * 1024
 # A large sub-batch is taken in this many parts, so a stalled reader holds little and none unpacks it very often.
@@ -78,7 +78,7 @@ class EntryConverter:
     def message(self, entry: bytes, offset: int) -> Message:
         converter = self._converter
         converter.convert(entry, 0, len(entry), offset)
-        message = Message(converter.address, converter.properties, converter.body)
+        message = StreamMessage(converter.address, converter.properties, converter.body, entry, offset)
         message.priority = converter.priority
         message.ttl_ms = converter.ttl_ms
         if converter.has_died:

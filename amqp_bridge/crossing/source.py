@@ -36,6 +36,16 @@ class StreamSource(Source):
     def message(self, entry: bytes, offset: int) -> Message:
         raise NotImplementedError
 
+    def wants(self, entry: bytes) -> bool:
+        return True
+
+    def available(self, consumer: Consumer) -> int:
+        feed, ahead = self._feed, self._ahead
+        if feed is None or (self._group is not None and not self._group.may_deliver()):
+            return 0
+        unread = 0 if feed.is_at_end else max(1, self.stream.next_offset - feed.offset)
+        return unread + (0 if ahead is None else len(ahead.entries) - self._index)
+
     def attach(self, consumer: Consumer) -> None:
         stream, arguments = self.stream, consumer.arguments
         start = parse_start(stream, "x-stream-offset", arguments.get("x-stream-offset", "next"))
@@ -125,7 +135,7 @@ class StreamSource(Source):
             offset, entry = ahead.offsets[self._index], ahead.entries[self._index]
             self._index += 1
             redelivered = group is not None and offset < group.frontier
-            if group is None or group.take(offset):
+            if self.wants(entry) and (group is None or group.take(offset)):
                 message = self.message(entry, offset)
                 stream.delivered += 1
                 consumer.deliver(message, Delivery(self, 0, offset, len(message.body), redelivered))

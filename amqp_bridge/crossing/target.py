@@ -4,8 +4,8 @@
 
 from typing import Final
 
-from ...protocol.convert.to_amqp10 import ToAmqp10
 from ...streams.stream import Stream
+from ..formats import Amqp10Writer
 from ..message import Message
 from ..ports import Target
 
@@ -16,7 +16,7 @@ FILTER_VALUE_BYTES_MAX: Final = 0x7FFF
 class StreamTarget(Target):
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
-        self._converter = ToAmqp10()
+        self._writer = Amqp10Writer()
 
     def has_room(self, message: Message) -> bool:
         return not self._stream.row.is_mirror
@@ -24,6 +24,6 @@ class StreamTarget(Target):
     def put(self, message: Message) -> bool:
         if self._stream.row.is_mirror:
             return False
-        entry = self._converter.convert(message.address, message.properties, message.body)
-        self._stream.publish(entry, self._converter.filter_value[:FILTER_VALUE_BYTES_MAX])
+        entry = self._writer.entry(message)
+        self._stream.publish(entry, self._writer.filter_value[:FILTER_VALUE_BYTES_MAX])
         return True

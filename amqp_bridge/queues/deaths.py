@@ -2,18 +2,21 @@
 
 from typing import NamedTuple, cast
 
-from ...protocol.amqp091.properties import Properties, decode_properties, encode_properties
+from ...protocol.amqp091.properties import Properties
 from ...protocol.amqp091.tables import Table, Timestamp, Value
 from ..copies import blind_keys, visible_keys
-from ..message import COPIED, DIED, Message, join_address, split_address
+from ..formats import header_of, properties_of, with_headers
+from ..message import COPIED, DIED, NO_TTL, Message, join_address, split_address
 
 
 class DeadLetter(NamedTuple):
     message: Message
-    properties: Properties
     keys: list[str]
     history: list[Table]
     """Latest first."""
+
+    def properties(self) -> Properties:
+        return properties_of(self.message)
 
     def would_cycle(self, queue: str) -> bool:
         """Whether going to `queue` closes a loop that no consumer has a part in, and so would never end."""
@@ -27,12 +30,10 @@ class DeadLetter(NamedTuple):
 
 def dead_letter(message: Message, queue: str, reason: str, exchange: str, key: str | None, now_ms: int) -> DeadLetter:
     """Readdress a message that died in `queue`. With no `key` it keeps all of its own."""
-    properties = decode_properties(message.properties)
-    headers = properties.headers = properties.headers or {}
     old_exchange = split_address(message.address)[0]
     keys = visible_keys(message)
 
-    history = _history(headers.get("x-death")) if message.flags & DIED else []
+    history = _history(header_of(message, "x-death")) if message.flags & DIED else []
     death = next((each for each in history if (each["queue"], each["reason"]) == (queue, reason)), None)
     if death is None:
         death = {
@@ -43,24 +44,23 @@ def dead_letter(message: Message, queue: str, reason: str, exchange: str, key: s
             "exchange": old_exchange,
             "routing-keys": [*keys],
         }
-        if properties.expiration is not None:
-            death["original-expiration"] = properties.expiration
+        if message.ttl_ms != NO_TTL:
+            death["original-expiration"] = str(message.ttl_ms)
     else:
         history.remove(death)
         death["count"] = cast(int, death["count"]) + 1
     history.insert(0, death)
-    headers["x-death"] = [*history]
+    headers: Table = {"x-death": [*history]}
     for end in ("last",) if message.flags & DIED else ("first", "last"):
         headers |= {f"x-{end}-death-reason": reason, f"x-{end}-death-queue": queue}
         headers[f"x-{end}-death-exchange"] = old_exchange
-    properties.expiration = None
 
-    flags, blind_copies = message.flags | DIED, message.blind_copies
+    letter = with_headers(message, headers, keeps_ttl=False)
+    letter.flags |= DIED
     if key is not None:
-        keys, flags, blind_copies = [key], flags & ~COPIED, b""
-    letter = Message(join_address(exchange, keys[0]), encode_properties(properties), message.body)
-    letter.flags, letter.priority, letter.blind_copies = flags, message.priority, blind_copies
-    return DeadLetter(letter, properties, keys + blind_keys(letter), history)
+        keys, letter.flags, letter.blind_copies = [key], letter.flags & ~COPIED, b""
+    letter.address = join_address(exchange, keys[0])
+    return DeadLetter(letter, keys + blind_keys(letter), history)
 
 
 def _history(header: Value) -> list[Table]:

@@ -6,19 +6,20 @@ from __future__ import annotations
 
 from collections import deque
 from functools import partial
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Any, Final
 
-from ...protocol.amqp091.properties import decode_properties, encode_properties
 from ...segments.errors import LogDamageError
 from ...streams.commit import Committer
 from ...streams.destination import Destination
 from ...streams.errors import StreamDamageError
 from ...streams.turns import Job
+from ..formats import with_headers
 from ..message import NO_TTL, Message
 from ..ports import Consumer, Delivery, Source
 from .backlog import Backlog
 from .consumers import Consumers
 from .lane import Lane, NotLoadedError
+from .notes import amended, noted
 from .rules import UNLIMITED
 from .timer import Timer
 
@@ -69,6 +70,15 @@ class Dispatcher(Source):
 
     def wake(self) -> None:
         self._run(False)
+
+    def available(self, consumer: Consumer) -> int:
+        is_served = consumer in self.consumers.active and self._backlog.head() is not None and not self._is_choked()
+        return self._backlog.ready() if is_served else 0
+
+    def modify(self, delivery: Delivery, has_failed: bool, annotations: dict[Any, object]) -> None:
+        lane = self._backlog.lane(delivery.lane)
+        if lane is not None and self._backlog.rules.is_quorum and (has_failed or annotations):
+            lane.note(delivery.offset, amended(lane.notes.get(delivery.offset), has_failed, annotations))
 
     def ack(self, delivery: Delivery) -> None:
         self._counters.acknowledged += 1
@@ -217,9 +227,10 @@ class Dispatcher(Source):
         if delivery.redelivered:
             self.redelivered += 1
             if offset in lane.returns:
-                properties = decode_properties(message.properties)
-                properties.headers = {**(properties.headers or {}), "x-delivery-count": lane.returns[offset]}
-                message = message.with_properties(encode_properties(properties))
+                note = lane.notes.get(offset)
+                message = with_headers(noted(message, note), {"x-delivery-count": lane.returns[offset]})
+                if note is not None:
+                    delivery.failures = note.failures
         if no_ack:
             lane.settle(offset, delivery.size)
         return message, delivery
@@ -246,6 +257,9 @@ class Dispatcher(Source):
 
     def _bury(self, delivery: Delivery, message: Message, reason: str) -> bool:
         """Publish the dead letter and settle the message, in one round."""
+        lane = self._backlog.lane(delivery.lane)
+        if lane is not None:
+            message = noted(message, lane.notes.get(delivery.offset))
         if self._has_afterlife(reason) and not self._queue.dead_letter(message, reason):
             self._is_blocked = True
             now: int = self._commits.clock()

@@ -7,7 +7,7 @@ Only the settled set is stored. Whatever was out at a stop is ready again at the
 
 from __future__ import annotations
 
-from typing import Final
+from typing import Any, Final
 
 from pyroaring import BitMap64
 
@@ -17,7 +17,7 @@ from ...streams.commit import Committer
 from ...streams.table import Table
 from ...streams.turns import Job
 from ..message import Message
-from .rows import LaneRow
+from .rows import LaneRow, Note
 
 _NAME_PREFIX: Final = "queue:"
 
@@ -70,6 +70,9 @@ class Lane:
         returns = {} if is_new else self._return_rows().load()
         self.returns: dict[int, int] = {int(key[0]): count for key, count in returns.items()}
         """How often each message has come back, where the queue counts that."""
+        notes = {} if is_new else self._note_rows().load()
+        self.notes: dict[int, Note] = {int(key[0]): note for key, note in notes.items()}
+        """Only for messages in `returns`."""
 
         self.first = max(start, log.first_offset)
         self.end = log.next_offset
@@ -88,6 +91,7 @@ class Lane:
         self._run_end = 0
         self._settling: BitMap64 | None = None
         self._changed_returns: list[int] = []
+        self._changed_notes: list[int] = []
 
     def open_page(self, record: Record, offset: int) -> Page:
         """A page that holds `offset`."""
@@ -186,6 +190,13 @@ class Lane:
         self.changed()
         return count
 
+    def note(self, offset: int, note: Note) -> None:
+        self.returns.setdefault(offset, 0)
+        self.notes[offset] = note
+        self._changed_returns.append(offset)
+        self._changed_notes.append(offset)
+        self.changed()
+
     def settle(self, offset: int, size: int) -> None:
         self.out -= 1
         self.out_bytes -= size
@@ -239,13 +250,9 @@ class Lane:
         if settling is not None:
             self.store_settled(settling)
         if self._changed_returns:
-            rows = self._return_rows()
-            for offset in dict.fromkeys(self._changed_returns):
-                if offset in self.returns:
-                    rows.put((str(offset),), self.returns[offset])
-                else:
-                    rows.remove((str(offset),))
-            self._changed_returns = []
+            _store(self._return_rows(), self.returns, self._changed_returns)
+            _store(self._note_rows(), self.notes, self._changed_notes)
+            self._changed_returns, self._changed_notes = [], []
         self._rows.put((), LaneRow(self.unsettled_bytes(), self.delivered_below, self.has_ttls))
 
     def store_settled(self, offsets: BitMap64) -> None:
@@ -259,9 +266,8 @@ class Lane:
         raise NotImplementedError
 
     def drop_rows(self) -> None:
-        rows = self._return_rows()
-        for offset in dict.fromkeys([*self.returns, *self._changed_returns]):
-            rows.remove((str(offset),))
+        _store(self._return_rows(), {}, [*self.returns, *self._changed_returns])
+        _store(self._note_rows(), {}, [*self.notes, *self._changed_notes])
         self._rows.remove(())
         self.commits.drop_offsets(self.log, self.name)
 
@@ -274,11 +280,24 @@ class Lane:
 
     def _forget_returns(self, offset: int) -> None:
         del self.returns[offset]
+        if self.notes.pop(offset, None) is not None:
+            self._changed_notes.append(offset)
         self._changed_returns.append(offset)
         self.changed()
 
     def _return_rows(self) -> Table[int]:
         return Table(self.commits, "returns:" + self.name, int, self.log)
+
+    def _note_rows(self) -> Table[Note]:
+        return Table(self.commits, "notes:" + self.name, Note, self.log)
+
+
+def _store(rows: Table[Any], values: dict[int, Any], changed: list[int]) -> None:
+    for offset in dict.fromkeys(changed):
+        if offset in values:
+            rows.put((str(offset),), values[offset])
+        else:
+            rows.remove((str(offset),))
 
 
 def offset_range(start: int, end: int) -> BitMap64:

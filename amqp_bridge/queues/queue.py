@@ -157,7 +157,7 @@ class Queue(Destination):
             if exchange not in self.vhost.router.exchanges:
                 return True
             letter = dead_letter(message, self.name, reason, exchange, key, self.commits.clock())
-            names = self.vhost.router.route(exchange, letter.keys, lambda: letter.properties).names
+            names = self.vhost.router.route(exchange, letter.keys, letter.properties).names
             route = self.host.route_to([name for name in names if not letter.would_cycle(name)])
             return route.has_room(letter.message) and route.put(letter.message)
         except (BrokerError, PeerError) as error:

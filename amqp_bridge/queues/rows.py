@@ -19,3 +19,11 @@ class LaneRow(msgspec.Struct, array_like=True, gc=False):
     """Of the messages that are not settled."""
     delivered_below: int = 0
     has_ttls: bool = False
+
+
+class Note(msgspec.Struct, array_like=True):
+    """What AMQP 1.0 consumers have said about a message in handing it back."""
+
+    failures: int = 0
+    annotations: bytes = b""
+    """An encoded map, or empty."""

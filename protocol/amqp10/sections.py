@@ -96,6 +96,7 @@ class Sections:
 
     The five sections before the body and the footer are given by the position of their value, or -1 if absent.
     `body_kind` is DATA, SEQUENCE, VALUE or 0, and `body_start:body_end` spans those sections, descriptors included.
+    If the sections are in the order of the specification, the bare message starts at `bare_start`.
     """
 
     def __init__(self) -> None:
@@ -106,6 +107,8 @@ class Sections:
         self.start = start
         self.end = end
         self.is_amqp = False
+        self.is_in_order = True
+        self.bare_start = start
         self.header: i64 = -1
         self.delivery_annotations: i64 = -1
         self.annotations: i64 = -1
@@ -153,6 +156,10 @@ class Sections:
                 return False
             else:
                 self._note(section, value)
+            if seen >= 2 * bit:
+                self.is_in_order = False
+            if section < PROPERTIES:
+                self.bare_start = after
             seen |= bit
             position = after
         return True
@@ -222,6 +229,12 @@ class Sections:
                     return value
             position = after
         return -1
+
+    def text(self, position: i64) -> bytes | None:
+        """Return the bytes of the string, symbol or binary at `position`, or None if there is none."""
+        if position < 0 or (self.data[position] & ~WIDE) not in (STRING8, SYMBOL8, BINARY8):
+            return None
+        return self._content(position)
 
     def value_at(self, position: i64) -> Value:
         """Return the value at `position` decoded, or None for -1. Raises PeerError."""

@@ -11,7 +11,7 @@ from mypy_extensions import i64, u8, u16, u32
 
 from ..amqp091 import scan
 from ..amqp10 import sections
-from ..amqp10.codec import BINARY8, FALSE, NULL, STRING8, SYMBOL8, TRUE, WIDE, content_start, items_start, value_end
+from ..amqp10.codec import FALSE, NULL, STRING8, TRUE, WIDE, items_start, value_end
 from ..amqp10.sections import Sections
 from ..errors import PeerError
 from ..limits import HEADERS_BYTES_MAX
@@ -92,8 +92,8 @@ class ToAmqp091:
         self._next()
         reply_to = self._next()
         correlation_id = self._next()
-        self._put(layout.CONTENT_TYPE, self._text(self._next()))
-        self._put(layout.CONTENT_ENCODING, self._text(self._next()))
+        self._put(layout.CONTENT_TYPE, self._found.text(self._next()))
+        self._put(layout.CONTENT_ENCODING, self._found.text(self._next()))
         self._next()
         creation_time = self._next()
         group_id = self._next()
@@ -118,7 +118,7 @@ class ToAmqp091:
         ttl = self._next()
         self._put(layout.CORRELATION_ID, short_correlation_id)
         if reply_to >= 0:
-            self._put(layout.REPLY_TO, _queue_name(self._text(reply_to)))
+            self._put(layout.REPLY_TO, _queue_name(self._found.text(reply_to)))
         expiration = self._decimal(ttl) if ttl >= 0 else None
         if expiration is not None:
             self._put(layout.EXPIRATION, expiration)
@@ -128,15 +128,15 @@ class ToAmqp091:
             self._flags |= layout.TIMESTAMP
             write_i64_be(out, read_i64_be(self._data, creation_time + 1) // 1000)
         self._write_type_and_take_body()
-        user = self._text(user_id)
+        user = self._found.text(user_id)
         if user is not None and is_text(user):
             self._put(layout.USER_ID, user)
-        self._put(layout.APP_ID, self._text(group_id))
+        self._put(layout.APP_ID, self._found.text(group_id))
 
         out[0] = u8(self._flags >> 8)
         out[1] = u8(self._flags & 0xFF)
         self.properties = out.getvalue()
-        kept = self._text(self._kept)
+        kept = self._found.text(self._kept)
         if kept is not None:
             self.properties = _overlaid(self.properties, kept, self._has_offset)
         self._take_address()
@@ -160,12 +160,6 @@ class ToAmqp091:
             raise PeerError("An AMQP 1.0 value runs past the end of its section.")
         return position
 
-    def _text(self, position: i64) -> bytes | None:
-        """Return the bytes of the string, symbol or binary at `position`, or None if there is none."""
-        if position < 0 or not _has_bytes(self._data[position]):
-            return None
-        return self._data[content_start(self._data, position) : value_end(self._data, position, self._found.end)]
-
     def _decimal(self, position: i64) -> bytes | None:
         number = self._found.value_at(position)
         return str(int(number)).encode() if isinstance(number, int) and number >= 0 else None
@@ -175,7 +169,7 @@ class ToAmqp091:
             return None
         code: i64 = self._data[position]
         if code & ~WIDE == STRING8:
-            text = self._text(position)
+            text = self._found.text(position)
             return text if text is not None and len(text) < 256 else None
         if code == 0x98:
             return UUID(bytes=self._data[position + 1 : position + 17]).urn.encode()
@@ -190,7 +184,7 @@ class ToAmqp091:
         self._exchange = self._routing_key = self._type = self._kept = -1
         self._open(self._found.annotations)
         while self._position < self._end:
-            key = self._text(self._next())
+            key = self._found.text(self._next())
             value = self._next()
             if key is None:
                 continue
@@ -216,7 +210,7 @@ class ToAmqp091:
     def _write_application_properties(self) -> None:
         self._open(self._found.application_properties)
         while self._position < self._end:
-            key = self._text(self._next())
+            key = self._found.text(self._next())
             value = self._next()
             if key is not None:
                 self._write_header(key, value)
@@ -226,7 +220,7 @@ class ToAmqp091:
             return
         out, data = self._out, self._data
         write_short(out, key)
-        content = self._text(value)
+        content = self._found.text(value)
         code: i64 = data[value] if value >= 0 else NULL
         if content is not None:
             out.append(ord("S"))
@@ -275,21 +269,16 @@ class ToAmqp091:
             self._put(layout.TYPE, layout.ENCODED_BODY)
             self.body = self._data[found.body_start : found.end if found.footer > found.body_end else found.body_end]
         else:
-            self._put(layout.TYPE, self._text(self._type))
+            self._put(layout.TYPE, self._found.text(self._type))
             self.body = found.body()
 
     def _take_address(self) -> None:
-        exchange, key = self._text(self._exchange), self._text(self._routing_key)
+        exchange, key = self._found.text(self._exchange), self._found.text(self._routing_key)
         out = self._out
         out.truncate(0)
         write_short(out, exchange if exchange is not None and len(exchange) < 256 else b"")
         write_short(out, key if key is not None and len(key) < 256 else self._default_key)
         self.address = out.getvalue()
-
-
-def _has_bytes(code: i64) -> bool:
-    code &= ~WIDE
-    return code in (STRING8, SYMBOL8, BINARY8)
 
 
 def _queue_name(address: bytes | None) -> bytes | None:

@@ -5,7 +5,7 @@ from uuid import UUID
 
 from ..amqp091 import tables
 from ..amqp10 import codec, types
-from .layout import is_text
+from .layout import X_DEATH, X_DEATHS, is_text
 
 STRING_BYTES_MAX: Final = 4096
 
@@ -121,3 +121,18 @@ def _death_to_amqp091(death: Any) -> types.Value:
         "time": death["first-time"],
         **({"original-expiration": str(death["ttl"])} if "ttl" in death else {}),
     }
+
+
+def header_value(name: str, value: types.Value) -> tables.Value:
+    """Return an annotation's value as that of the header `name`."""
+    if name.encode() != X_DEATH:
+        converted: tables.Value = _to_amqp091(value)
+    else:
+        converted = _decoded(deaths) if (deaths := deaths_to_amqp091(value)) else None
+    return converted
+
+
+def annotation_for(name: str, value: tables.Value) -> tuple[bytes, bytes]:
+    """Return the key and the encoded value for an `x-` header. The value is empty if it has no form."""
+    key = name.encode()
+    return (X_DEATHS, deaths_to_amqp10(_encoded(value))) if key == X_DEATH else (key, header_to_amqp10(_encoded(value)))

@@ -6,10 +6,10 @@ from typing import Any, Final
 
 import msgspec
 
-from ...amqp_bridge.message import AMQP10, Message, join_address, split_address
+from ...amqp_bridge.formats import as_amqp091
+from ...amqp_bridge.message import Message, join_address, split_address
 from ...protocol.amqp091 import tables
 from ...protocol.amqp091.properties import Properties, decode_properties, encode_properties
-from ...protocol.convert.to_amqp091 import ToAmqp091
 from ...protocol.errors import PeerError
 
 _TEXT_BYTES_MAX: Final = 4 * 2**20  # Escapes can make text six times as long, and a line must fit in a request.
@@ -38,11 +38,8 @@ _decode: Final = msgspec.json.Decoder(Line).decode
 
 def content_of(message: Message) -> tuple[Properties, bytes]:
     """The properties and body as a consumer on AMQP 0-9-1 would get them."""
-    if not message.flags & AMQP10:
-        return decode_properties(message.properties), message.body
-    converter = ToAmqp091(b"")
-    converter.convert(message.body, 0, len(message.body))
-    return decode_properties(converter.properties), converter.body
+    message = as_amqp091(message)
+    return decode_properties(message.properties), message.body
 
 
 def to_line(message: Message) -> Line:
