@@ -2,6 +2,7 @@
 
 from .harness import row
 
+AREA = "Yardstick"
 SMALL = "n=2000000 size=50 size_max=150 batch=100 window=10000"
 QUEUED = "n=100000 size=100 props=1 window=1000"
 
