@@ -13,10 +13,21 @@
 //   queue-drain      port name n type prefetch ack_every
 //   queue-flow       queue-publish and queue-drain at once
 //   queue-latency    port name n size type
+//   queue-get        port name n                                       basic.get and ack, one at a time
+//   queue-rpc        port name n size window                           requests, answered by direct reply-to
 //
 // Built with -DTLS -lssl, it speaks TLS, and checks no certificate.
 // store=1 makes each reader a group of its own, which stores its offset after every chunk.
 // props=1 gives every message its own message-id and headers, as Celery and most frameworks do.
+//
+// For queues. They are named NAME-0, NAME-1 and so on, and an exchange is named NAME.
+//   declare=0      the caller has declared everything       from=I        consume from queue I
+//   keys=K         publish to the exchange, each message with a new key: its number modulo K, a dot and its number
+//   shards=K       publish to the exchange, with the header `shard`, which is the message's number modulo K
+//   priorities=K   give messages a random priority below K  ordered=0     accept deliveries in any order
+//   tx=K           commit every K messages, with no confirms
+//   shuffle=1      acknowledge each group of ack_every singly, in random order
+//   requeues=K     requeue K deliveries for each one acknowledged; the rate counts them all
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <errno.h>
@@ -36,11 +47,11 @@
 typedef uint8_t u8;
 typedef uint64_t u64;
 typedef struct { u8 *p; size_t start, end, cap; } Buf;
-typedef struct { int fd; Buf in, out; u64 seen, last_tag; char group[24]; void *tls; } Conn;
+typedef struct { int fd; Buf in, out; u64 seen, last_tag, missing; char group[24]; void *tls; } Conn;
 
 static int argc_; static char **argv_;
-static u8 noise[1 << 22];
-static long size_min, size_max;
+static u8 noise[1 << 24];
+static long size_min, size_max, props;
 static u64 body_bytes, rng = 88172645463325252ull;
 
 static void die(const char *why) { printf("{\"error\": \"%s\"}\n", why); exit(1); }
@@ -54,7 +65,8 @@ static const char *text(const char *key, const char *fallback) {
 static long number(const char *key, long fallback) { const char *v = text(key, 0); return v ? atol(v) : fallback; }
 static const char *log_name(long i) { static char s[300]; snprintf(s, sizeof s, "%s-%ld", text("name", "load"), i); return s; }
 static long next_size(void) { long s = size_min + random64() % (size_max - size_min + 1); body_bytes += s; return s; }
-static const u8 *some_noise(long size) { return noise + random64() % (sizeof noise - size); }
+static const u8 *some_noise(long size) { return noise + random64() % (size < 1 << 20 ? 1 << 22 : sizeof noise - size); }
+static const char *new_id(void) { static char id[40]; snprintf(id, sizeof id, "%016lx%016lx", random64(), random64()); return id; }
 
 // ---- buffers and sockets ----
 static void room(Buf *b, size_t n) {
@@ -135,7 +147,7 @@ static inline u8 *take(Conn *c, int at, int extra) {
 static int by_value(const void *a, const void *b) { return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b); }
 static void report_rate(u64 n, double t0) {
     double s = now() - t0;
-    printf("{\"rate\": %.0f, \"mb_s\": %.1f, \"seconds\": %.3f}\n", n / s, body_bytes / s / 1e6, s);
+    printf("{\"rate\": %.1f, \"mb_s\": %.1f, \"seconds\": %.3f}\n", n / s, body_bytes / s / 1e6, s);
 }
 static void report_latency(double *ms, long n) {
     qsort(ms, n, sizeof *ms, by_value);
@@ -184,11 +196,20 @@ static void s_store(Conn *c, u64 offset) {
     Buf *o = &c->out; size_t at = s_begin(o, 10);
     str(o, 2, c->group); str(o, 2, stream); put(o, 8, offset); s_end(o, at);
 }
+// Properties with a message-id and a content-type, one application property, and a body that starts with its number.
+static void s_rich_entry(Buf *o, u64 sequence, long size) {
+    const char *id = new_id();
+    put(o, 8, sequence); put(o, 4, 63 + 50 + 8 + size);
+    put(o, 4, 0x005373c0); put(o, 1, 58); put(o, 1, 7); put(o, 1, 0xa1); str(o, 1, id); put(o, 5, 0x4040404040); put(o, 1, 0xa3); str(o, 1, "application/json");
+    put(o, 4, 0x005374c1); put(o, 1, 45); put(o, 1, 2); put(o, 1, 0xa1); str(o, 1, "trace-id"); put(o, 1, 0xa1); str(o, 1, id);
+    put(o, 4, 0x005375b0); put(o, 4, size); put(o, 8, sequence); raw(o, some_noise(size), size - 8);
+}
 static void s_publish(Conn *c, int id, u64 first, long count) {
     Buf *o = &c->out; size_t at = s_begin(o, 2);
     put(o, 1, id); put(o, 4, count);
     for (long i = 0; i < count; i++) {
         long size = next_size();
+        if (props) { s_rich_entry(o, first + i, size); continue; }
         put(o, 8, first + i); put(o, 4, size + 8); put(o, 4, 0x005375b0); put(o, 4, size); raw(o, some_noise(size), size);
     }
     s_end(o, at);
@@ -269,6 +290,7 @@ static void stream_latency(void) {
 }
 
 // ---- AMQP 0-9-1 ----
+enum { BODY_FRAME_MAX = 131072 - 8 };
 static size_t q_frame(Buf *o, int type, int channel) { put(o, 1, type); put(o, 2, channel); put(o, 4, 0); return o->end; }
 static size_t q_method(Buf *o, int class, int method) { size_t at = q_frame(o, 1, class != 10); put(o, 2, class); put(o, 2, method); return at; }
 static void q_end(Buf *o, size_t at) { set(o->p + at - 4, 4, o->end - at); put(o, 1, 0xCE); }
@@ -293,61 +315,102 @@ static void q_publisher(Conn *c, long logs, int fanout) {
     Buf *o = &c->out; size_t at;
     q_open(c);
     if (fanout) { at = q_method(o, 40, 10); put(o, 2, 0); str(o, 1, text("name", "load")); str(o, 1, "fanout"); put(o, 1, 2); put(o, 4, 0); q_call(c, at); }
-    for (long i = 0; i < logs; i++) {
+    for (long i = 0; i < logs && number("declare", 1); i++) {
         at = q_method(o, 50, 10); put(o, 2, 0); str(o, 1, log_name(i)); put(o, 1, 2); q_string_table(o, "x-queue-type", text("type", "classic")); q_call(c, at);
         if (fanout) { at = q_method(o, 50, 20); put(o, 2, 0); str(o, 1, log_name(i)); str(o, 1, text("name", "load")); put(o, 2, 0); put(o, 4, 0); q_call(c, at); }
     }
-    at = q_method(o, 85, 10); put(o, 1, 0); q_call(c, at);
+    if (number("tx", 0)) q_call(c, q_method(o, 90, 10)); else { at = q_method(o, 85, 10); put(o, 1, 0); q_call(c, at); }
 }
 static void q_consumer(Conn *c) {
     Buf *o = &c->out; size_t at;
     q_open(c);
     at = q_method(o, 60, 10); put(o, 4, 0); put(o, 2, number("prefetch", 1000)); put(o, 1, 0); q_call(c, at);
-    at = q_method(o, 60, 20); put(o, 2, 0); str(o, 1, log_name(0)); str(o, 1, "c"); put(o, 1, 0);
+    at = q_method(o, 60, 20); put(o, 2, 0); str(o, 1, log_name(number("from", 0))); str(o, 1, "c"); put(o, 1, 0);
     if (!strcmp(text("type", ""), "stream")) q_string_table(o, "x-stream-offset", "first"); else put(o, 4, 0);
     q_call(c, at);
 }
-// A persistent message whose first 8 bytes are its sequence number.
-static void q_publish(Conn *c, const char *exchange, const char *key, u64 sequence, int props) {
-    Buf *o = &c->out; long size = next_size(); size_t at; char id[40];
-    at = q_method(o, 60, 40); put(o, 2, 0); str(o, 1, exchange); str(o, 1, key); put(o, 1, 0); q_end(o, at);
+// Writes a basic.publish and begins its content header. The caller adds the properties, and calls q_body.
+static size_t q_begin_publish(Buf *o, const char *exchange, const char *key, long size) {
+    size_t at = q_method(o, 60, 40); put(o, 2, 0); str(o, 1, exchange); str(o, 1, key); put(o, 1, 0); q_end(o, at);
     at = q_frame(o, 2, 1); put(o, 2, 60); put(o, 2, 0); put(o, 8, size);
-    if (props) {
-        snprintf(id, sizeof id, "%016lx%016lx", random64(), random64());
-        put(o, 2, 0xB080); str(o, 1, "application/json"); q_string_table(o, "trace-id", id); put(o, 1, 2); str(o, 1, id);
-    } else { put(o, 2, 0x1000); put(o, 1, 2); }
-    q_end(o, at);
-    at = q_frame(o, 3, 1); put(o, 8, sequence); raw(o, some_noise(size), size - 8); q_end(o, at);
+    return at;
+}
+static void q_body(Buf *o, size_t header_at, u64 sequence, long size) {
+    const u8 *bytes = some_noise(size);
+    q_end(o, header_at);
+    for (long done = 0, part; done < size; done += part) {
+        part = size - done < BODY_FRAME_MAX ? size - done : BODY_FRAME_MAX;
+        size_t at = q_frame(o, 3, 1); raw(o, bytes + done, part);
+        if (!done) set(o->p + at, 8, sequence);
+        q_end(o, at);
+    }
+}
+static long shards, priorities;
+// A persistent message whose first 8 bytes are its sequence number.
+static void q_publish(Conn *c, const char *exchange, const char *key, u64 sequence, int rich) {
+    Buf *o = &c->out; long size = next_size(); char shard[24];
+    size_t at = q_begin_publish(o, exchange, key, size);
+    const char *id = rich ? new_id() : 0;
+    put(o, 2, 0x1000 | (rich ? 0xA080 : 0) | (shards ? 0x2000 : 0) | (priorities ? 0x0800 : 0));
+    if (rich) str(o, 1, "application/json");
+    if (shards) { sprintf(shard, "%lu", sequence % shards); q_string_table(o, "shard", shard); }
+    else if (rich) q_string_table(o, "trace-id", id);
+    put(o, 1, 2);
+    if (priorities) put(o, 1, random64() % priorities);
+    if (rich) str(o, 1, id);
+    q_body(o, at, sequence, size);
 }
 static void q_count_confirms(Conn *c) {
     static u8 *confirmed; static u64 floor;
     if (!confirmed) confirmed = calloc(number("n", 0) + 2, 1);
     for (u8 *f; (f = take(c, 3, 8));) {
         if (*f != 1) continue;
+        if (get(f + 7, 4) == (90 << 16 | 21)) { c->seen += number("tx", 0); continue; }
         if (get(f + 7, 4) != (60 << 16 | 80)) die("a publish was refused");
         u64 tag = get(f + 11, 8);
         for (u64 t = f[19] & 1 ? floor + 1 : tag; t <= tag; t++) if (!confirmed[t]) { confirmed[t] = 1; c->seen++; }
         while (confirmed[floor + 1]) floor++;
     }
 }
+static void q_settle(Conn *c, int method, u64 tag, int flags) { size_t at = q_method(&c->out, 60, method); put(&c->out, 8, tag); put(&c->out, 1, flags); q_end(&c->out, at); }
+static void q_ack_shuffled(Conn *c, u64 count) {
+    u64 tags[count];
+    for (u64 i = 0; i < count; i++) { u64 j = random64() % (i + 1); tags[i] = j < i ? tags[j] : 0; tags[j] = c->last_tag - i; }
+    for (u64 i = 0; i < count; i++) q_settle(c, 80, tags[i], 0);
+}
+static long ordered = 1, shuffle, requeues;
+// Counts into c->seen the deliveries that it acknowledges. c->missing is the rest of the body that is arriving.
 static void q_absorb(Conn *c, u64 n, u64 ack_every, int count_bytes) {
+    static u8 *delivered; static int starts_body;
     for (u8 *f; (f = take(c, 3, 8));) {
         if (*f == 1 && get(f + 7, 4) != (60 << 16 | 60)) die("the consumer was closed");
         if (*f == 1) c->last_tag = get(f + 12 + f[11], 8);
+        if (*f == 2) { c->missing = get(f + 11, 8); starts_body = 1; }
         if (*f != 3) continue;
-        if (get(f + 7, 8) != ++c->seen) die("a gap or a repeat in delivered messages");
+        int keeps = c->last_tag % (requeues + 1) == 0;
+        if (starts_body && keeps) {
+            u64 sequence = get(f + 7, 8);
+            if (!ordered && !delivered) delivered = calloc(n + 1, 1);
+            if (ordered ? sequence != c->seen + 1 : sequence > n || delivered[sequence]++) die("a gap or a repeat in delivered messages");
+        }
+        starts_body = 0;
         if (count_bytes) body_bytes += get(f + 3, 4);
-        if (c->seen % ack_every && c->seen != n) continue;
-        size_t at = q_method(&c->out, 60, 80); put(&c->out, 8, c->last_tag); put(&c->out, 1, ack_every > 1); q_end(&c->out, at);
+        if (c->missing -= get(f + 3, 4)) continue;
+        if (!keeps) q_settle(c, 120, c->last_tag, 2);
+        else if (++c->seen % ack_every && c->seen != n) continue;
+        else if (shuffle) q_ack_shuffled(c, (c->seen - 1) % ack_every + 1);
+        else q_settle(c, 80, c->last_tag, ack_every > 1);
     }
 }
 static void q_close(Conn *c) { size_t at = q_method(&c->out, 20, 40); put(&c->out, 2, 200); put(&c->out, 5, 0); q_call(c, at); }
 static void queue_run(int publishing, int consuming) {
-    u64 n = number("n", 0), sent = 0, window = number("window", 1000), ack_every = number("ack_every", 1);
-    long logs = number("logs", 1), fanout = number("fanout", 0), props = number("props", 0);
-    const char *exchange = fanout ? text("name", "load") : "";
-    char **keys = calloc(logs, sizeof *keys);
-    for (long i = 0; i < logs; i++) keys[i] = strdup(log_name(i));
+    u64 n = number("n", 0), sent = 0, tx = number("tx", 0), window = tx ? tx : number("window", 1000), ack_every = number("ack_every", 1);
+    long logs = number("logs", 1), fanout = number("fanout", 0), keys = number("keys", 0);
+    shards = number("shards", 0); priorities = number("priorities", 0);
+    ordered = number("ordered", 1); shuffle = number("shuffle", 0); requeues = number("requeues", 0);
+    const char *exchange = fanout || keys || shards ? text("name", "load") : "";
+    char **names = calloc(logs, sizeof *names), key[48];
+    for (long i = 0; i < logs; i++) names[i] = strdup(log_name(i));
     Conn cs[2] = {0}, *pub = cs, *sub = cs + publishing;
     if (publishing) q_publisher(pub, logs, fanout);
     if (consuming) q_consumer(sub);
@@ -355,12 +418,54 @@ static void queue_run(int publishing, int consuming) {
     for (;;) {
         if (publishing) q_count_confirms(pub);
         if (consuming) q_absorb(sub, n, ack_every, !publishing);
-        if ((!publishing || pub->seen == n) && (!consuming || sub->seen == n)) break;
-        for (; publishing && sent < n && sent - pub->seen < window && pub->out.end < 1 << 18; sent++) q_publish(pub, exchange, keys[sent % logs], sent + 1, props);
+        if ((!publishing || pub->seen >= n) && (!consuming || sub->seen == n)) break;
+        while (publishing && sent < n && sent - pub->seen < window && pub->out.end < 1 << 18) {
+            if (keys) sprintf(key, "%lu.%lu", sent % keys, sent);
+            q_publish(pub, exchange, keys ? key : names[sent % logs], sent + 1, props);
+            sent++;
+            if (tx && (sent % tx == 0 || sent == n)) q_end(&pub->out, q_method(&pub->out, 90, 20));
+        }
         pump(cs, publishing + consuming, !publishing || sent == n || sent - pub->seen >= window);
         if (pub->out.start == pub->out.end) pub->out.start = pub->out.end = 0;
     }
     if (consuming) q_close(sub);
+    report_rate(n * (requeues + 1), t0);
+}
+static u8 *q_next(Conn *c) { u8 *f; while (!(f = take(c, 3, 8))) pump(c, 1, 1); return f; }
+static void queue_get(void) {
+    u64 n = number("n", 0); Conn c = {0}; Buf *o = &c.out;
+    q_open(&c);
+    double t0 = now();
+    for (u64 i = 1; i <= n; i++) {
+        size_t at = q_method(o, 60, 70); put(o, 2, 0); str(o, 1, log_name(0)); put(o, 1, 0); q_end(o, at);
+        if (get(q_next(&c) + 7, 4) != (60 << 16 | 71)) die("basic.get gave no message");
+        q_next(&c);
+        if (get(q_next(&c) + 7, 8) != i) die("a gap or a repeat in delivered messages");
+        q_settle(&c, 80, i, 0);
+    }
+    q_close(&c);
+    report_rate(n, t0);
+}
+static void queue_rpc(void) {
+    u64 n = number("n", 0), window = number("window", 1), sent = 0;
+    Conn cs[2] = {0}, *client = cs, *server = cs + 1; Buf *o = &client->out; size_t at; char reply_to[256];
+    q_open(client); q_consumer(server);
+    at = q_method(o, 60, 20); put(o, 2, 0); str(o, 1, "amq.rabbitmq.reply-to"); str(o, 1, "c"); put(o, 1, 2); put(o, 4, 0); q_call(client, at);
+    double t0 = now();
+    while (client->seen < n) {
+        while (sent < n && sent - client->seen < window) {
+            long size = next_size();
+            at = q_begin_publish(o, "", log_name(0), size); put(o, 2, 0x0200); str(o, 1, "amq.rabbitmq.reply-to"); q_body(o, at, ++sent, size);
+        }
+        pump(cs, 2, 1);
+        for (u8 *f; (f = take(server, 3, 8));) {
+            if (*f == 2) snprintf(reply_to, sizeof reply_to, "%.*s", f[21], f + 22);
+            if (*f != 3) continue;
+            at = q_begin_publish(&server->out, "", reply_to, size_min); put(&server->out, 2, 0); q_body(&server->out, at, get(f + 7, 8), size_min);
+            q_settle(server, 80, ++server->seen, 0);
+        }
+        for (u8 *f; (f = take(client, 3, 8));) if (*f == 3 && get(f + 7, 8) != ++client->seen) die("a gap or a repeat in replies");
+    }
     report_rate(n, t0);
 }
 static void queue_latency(void) {
@@ -380,9 +485,10 @@ int main(int argc, char **argv) {
     argc_ = argc; argv_ = argv;
     const char *mode = argc > 1 ? argv[1] : "";
     size_min = number("size", 100); size_max = number("size_max", size_min);
-    if (size_min < 8 || size_max < size_min || size_max > 131000) die("sizes run from 8 to 131000");
+    if (size_min < 8 || size_max < size_min || size_max > 16000000) die("sizes run from 8 to 16000000");
     if (number("n", 0) < 1) die("n=COUNT is needed");
-    for (size_t i = 0; i < sizeof noise; i++) noise[i] = random64();
+    for (size_t i = 0; i < sizeof noise; i += 8) set(noise + i, 8, random64());
+    props = number("props", 0);
     if (!strcmp(mode, "stream-publish")) stream_run(1, 0);
     else if (!strcmp(mode, "stream-replay")) stream_run(0, number("readers", 1));
     else if (!strcmp(mode, "stream-tail")) stream_run(1, number("readers", 1));
@@ -393,5 +499,7 @@ int main(int argc, char **argv) {
     else if (!strcmp(mode, "queue-drain")) queue_run(0, 1);
     else if (!strcmp(mode, "queue-flow")) queue_run(1, 1);
     else if (!strcmp(mode, "queue-latency")) queue_latency();
+    else if (!strcmp(mode, "queue-get")) queue_get();
+    else if (!strcmp(mode, "queue-rpc")) queue_rpc();
     else die("unknown mode: see the top of load.c");
 }
