@@ -45,7 +45,7 @@ class Broker:
         self.alarms = Alarms()
         self.memory = MemoryGauge(commits.machine.memory, self.alarms, settings)
         budget_bytes = max(self.memory.total_bytes // CONNECTIONS_MEMORY_DIVISOR, 4 * settings.message_bytes_max)
-        self.network = Network(commits.turns, budget_bytes)
+        self.network = Network(commits.turns, commits.machine, budget_bytes)
         memories = settings.disk_free_memories_min
         free_bytes_min = settings.disk_free_bytes_min if memories is None else int(memories * self.memory.total_bytes)
         self.disk = DiskGauge(commits, self.alarms, free_bytes_min)

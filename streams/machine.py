@@ -1,9 +1,10 @@
 """What the engine takes from the machine that it runs on. A simulator passes its own."""
 
+import selectors
 import time
 from collections.abc import Callable
 from random import Random, SystemRandom
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import trio
 
@@ -24,6 +25,13 @@ class Machine:
     def clock(self) -> int:
         """Milliseconds since 1970. It may jump either way."""
         return time.time_ns() // 1_000_000
+
+    def new_selector(self) -> selectors.BaseSelector:
+        return selectors.DefaultSelector()
+
+    async def wait_ready(self, selector: Any) -> None:
+        """Wait until one of the selector's sockets is ready."""
+        await trio.lowlevel.wait_readable(selector.fileno())
 
     async def offload(self, work: Callable[[], T], *, urgent: bool = False) -> T:
         """Run blocking work on a thread. Cancelling waits for it, so a write is never abandoned halfway.

@@ -6,7 +6,6 @@ socket would cost some 20 microseconds per wake-up, which is most of the work wh
 
 import errno
 import logging
-import selectors
 import socket
 import ssl
 import sys
@@ -18,6 +17,7 @@ import trio
 
 from .admission import Admission
 from .budget import Budget
+from .machine import Machine
 from .turns import Turns
 from .wire import READ_BYTES, Receiver, Wire
 
@@ -62,12 +62,13 @@ def _keep_alive(sock: socket.socket) -> None:
 
 
 class Network:
-    def __init__(self, turns: Turns, budget_bytes: int) -> None:
+    def __init__(self, turns: Turns, machine: Machine, budget_bytes: int) -> None:
         self.listeners: list[Listener] = []
         self.fronts: dict[str, Front] = {}
         """By protocol, for those that have a listener."""
         self._turns = turns
-        self._selector = selectors.DefaultSelector()
+        self._machine = machine
+        self._selector = machine.new_selector()
         self._scratch = memoryview(bytearray(READ_BYTES))
         self._wires: dict[Wire, None] = {}
         self.admission = Admission()
@@ -130,9 +131,9 @@ class Network:
                     await trio.sleep(1)
 
     async def _poll(self) -> None:
-        select, descriptor = self._selector.select, self._selector.fileno()
+        select = self._selector.select
         while True:
-            await trio.lowlevel.wait_readable(descriptor)
+            await self._machine.wait_ready(self._selector)
             with self._turns:
                 closures = self.budget.closures
                 for key, events in select(0):
