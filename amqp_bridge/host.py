@@ -59,6 +59,7 @@ class Host:
         subject = describe("queue", name, self.vhost.name)
         check_arguments(subject, kind, arguments)
         self.vhost.require_vacancy(name, server_named=server_named)
+        self.vhost.require_replicas(arguments.get("x-quorum-initial-group-size"))
         if has_source := SOURCE_STREAM in arguments:
             stream = find_stream(self.vhost, str(arguments[SOURCE_STREAM]))
             if not durable:

@@ -90,7 +90,7 @@ class Session:
             raise PreconditionFailedError(f"invalid property '{flag}' for {subject}")
         if kind == STREAM:
             check_arguments(subject, kind, arguments)
-            return declare_stream(self.vhost, name, arguments)
+            return declare_stream(self.vhost, name, arguments, is_local=True)
         if isinstance(exchange := arguments.get("x-dead-letter-exchange"), str):
             self.check("read", "queue", name)
             self.check("write", "exchange", exchange)

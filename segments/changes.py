@@ -86,7 +86,14 @@ class DropOffsets(_Change, tag=9):
     name: str
 
 
-Change = CreateLog | DropLog | Append | Trim | Seal | Replace | Put | AddOffsets | DropOffsets
+class Reach(_Change, tag=10):
+    """A log whose records are in another store now ends at `next_offset`."""
+
+    next_offset: int
+    last_timestamp: int
+
+
+Change = CreateLog | DropLog | Append | Trim | Seal | Replace | Put | AddOffsets | DropOffsets | Reach
 
 encode_changes = msgspec.msgpack.Encoder().encode
 decode_changes = msgspec.msgpack.Decoder(list[Change]).decode

@@ -4,7 +4,7 @@
 
 from pyroaring import BitMap64
 
-from .changes import STORE, AddOffsets, Append, Change, CreateLog, DropLog, Put, Replace, Seal, Tables, Trim
+from .changes import STORE, AddOffsets, Append, Change, CreateLog, DropLog, Put, Reach, Replace, Seal, Tables, Trim
 from .log import Log
 from .segment import Segment, log_folder, segment_from
 
@@ -51,6 +51,8 @@ class State:
         elif isinstance(change, Seal):
             if log.segments:
                 log.segments[-1].sealed = True
+        elif isinstance(change, Reach):
+            log.next_offset, log.last_timestamp = change.next_offset, change.last_timestamp
         elif isinstance(change, DropLog):
             self._remove(log, 0, len(log.segments))
             self.garbage.append(log_folder(log.id))

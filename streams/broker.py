@@ -1,7 +1,7 @@
 """One node's engine: its store, its virtual hosts and the connections to them."""
 
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -10,6 +10,7 @@ import trio
 from ..protocol.limits import CONNECTIONS_MEMORY_DIVISOR
 from ..segments.disk import Disk
 from ..segments.recovery import open_store
+from ..segments.store import Store
 from .access import Access, User
 from .alarms import Alarms, DiskGauge, MemoryGauge
 from .commit import Committer
@@ -19,6 +20,7 @@ from .errors import NotAllowedError, NotFoundError
 from .machine import Machine
 from .network import Network
 from .parameters import GLOBAL, Parameters
+from .replication import require_standalone
 from .scrub import Scrubber
 from .settings import Settings
 from .standstill import Standstill
@@ -150,7 +152,17 @@ async def open_broker(disk: Disk, settings: Settings, machine: Machine | None = 
         StoreError: The store cannot be opened or, in an exception group, a write to it failed.
     """
     machine = machine or Machine()
+    require_standalone(disk)
     store = await machine.offload(partial(open_store, disk, machine.random))
+    async with run_broker(store, settings, machine) as broker:
+        yield broker
+
+
+@asynccontextmanager
+async def run_broker(
+    store: Store, settings: Settings, machine: Machine, prepare: Callable[[Committer], Awaitable[object]] | None = None
+) -> AsyncIterator[Broker]:
+    """As `open_broker`, on a store that is open. Nothing is loaded or committed before `prepare` has returned."""
     # Shielded, so that even a cancelled block gets its last commit, and gets it after every other task has ended.
     committing = trio.CancelScope(shield=True)
 
@@ -163,6 +175,8 @@ async def open_broker(disk: Disk, settings: Settings, machine: Machine | None = 
         try:
             async with trio.open_nursery() as services:
                 commits = Committer(store, Turns(services), machine)
+                if prepare is not None:
+                    await prepare(commits)
                 broker = Broker(commits, settings)
                 outer.start_soon(commit, commits)
                 await commits.synced()

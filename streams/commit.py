@@ -24,6 +24,7 @@ from ..segments.segment import Segment
 from ..segments.store import Store
 from .machine import Machine
 from .reader import Reader
+from .replication import Directory, Replication
 from .turns import Job, Signal, Turns
 
 ROUND_BYTES_MAX: Final = 4 * 2**20
@@ -52,6 +53,8 @@ class Committer:
         """What `before_seal` callbacks will append. Whoever holds bytes back for one adds them here."""
         self.observers: list[Callable[[Round, float], None]] = []
         """Told of every round once it is committed, with the seconds that writing it took."""
+        self.replication: Replication | None = None
+        self.directory: Directory | None = None
         self._watchers: dict[Log, Job] = {}
         self._before_seal: list[Job] = []
         self._after_commit: list[Job] = []
@@ -133,6 +136,8 @@ class Committer:
         self._rewriting.add(segment)
         try:
             change = await self.in_background(partial(write, rewrite, disk))
+            if self.replication is not None:
+                await self.replication.share(change)
             self.store.change(log, change)
             await self.synced()
         except (LogDamageError, OSError) as error:
@@ -226,21 +231,26 @@ class Committer:
     async def _commit(self) -> None:
         if self.turns.is_broken:
             return
-        store = self.store
+        store, replication = self.store, self.replication
         end_mark, self._wants_end_mark = self._wants_end_mark, False
         with self.turns:
             while self._before_seal:
                 gatherers, self._before_seal = self._before_seal, []
                 for callback in gatherers:
                     callback()
-            sealed = store.seal(end_mark)
+            sealed = store.seal(end_mark) if replication is None else replication.seal(end_mark)
             callbacks, self._after_commit = self._after_commit, []
             self.round_id += 1
             self.reserved_bytes = 0
             self._is_due = False
             if self._room_waiters:
                 self.turns.later(self._make_room)
-        seconds = await self._patiently(self._write, sealed) if sealed.number else 0.0
+        if not sealed.number:
+            seconds = 0.0
+        elif replication is None:
+            seconds = await self._patiently(self._write, sealed)
+        else:
+            seconds = await replication.commit(partial(self._patiently, self._write, sealed))
         with self.turns:
             store.apply(sealed)
             for log, records in sealed.records.items():

@@ -106,8 +106,8 @@ class Connection(Receiver):
 
     @property
     def peer(self) -> Peer:
-        tls = self.wire.tls
-        return Peer(self.wire.peer_address[0], tls.getpeercert() if tls is not None else None, self.wire.vouched)
+        tls = self.wire.tls_facts
+        return Peer(self.wire.peer_address[0], tls.certificate if tls is not None else None, self.wire.vouched)
 
     def enter(self, vhost_name: str) -> VirtualHost:
         """End the handshake by opening a virtual host for `user`, or raise `NotAllowedError`."""

@@ -110,7 +110,7 @@ class Cursor:
         if row.fenced or self.is_deleted:
             return
         row.missed += self._overtaken(next_offset)
-        if next_offset > self.stream.log.pending_offset and not self.ahead:
+        if next_offset > self.stream.log.pending_offset and not self.ahead and not self.stream.row.store:
             _logger.warning(
                 "Group %r stored offset %d, past the end of stream %r.", self.name, next_offset - 1, self.stream.name
             )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Final
 
 from ..protocol.amqp091 import tables
 from ..protocol.stream.chunk import CHUNK_KIND, ChunkBuilder
-from ..segments.errors import LogDamageError
+from ..segments.errors import LogDamageError, StoreError
 from ..segments.log import Log
 from ..segments.record import Record
 from ..segments.retention import segment_bytes_for, segment_span_for, start_for_size
@@ -31,10 +31,12 @@ KIND: Final = "stream"
 
 
 class Stream(Destination):
-    def __init__(self, vhost: VirtualHost, name: str, row: StreamRow, log: Log) -> None:
+    def __init__(self, vhost: VirtualHost, name: str, row: StreamRow, log: Log, outbox: Log | None = None) -> None:
         super().__init__(vhost, name, KIND, tables.decode_table(row.arguments))
         self.row = row
         self.log = log
+        self.inlet = outbox or log
+        """Where what is published here goes."""
         self.sequences = Sequences(vhost.commits, log)
         self.feeds: dict[Feed, None] = {}
         self.elections: dict[str, Election] = {}
@@ -45,7 +47,7 @@ class Stream(Destination):
         self._builder: ChunkBuilder | None = None
         self._moved_sequences: dict[str, None] = {}
         self.cursors = Cursors(self)
-        vhost.commits.watch(log, self._grown)
+        vhost.commits.watch(log, self.grown)
         self.policy_changed()
 
     @property
@@ -64,7 +66,7 @@ class Stream(Destination):
 
     def append(self, count: int, payload: bytes, timestamp: int | None = None) -> None:
         """Add a whole chunk that another stream has stored."""
-        self.commits.append(self.log, CHUNK_KIND, count, [payload], timestamp)
+        self.commits.append(self.inlet, CHUNK_KIND, count, [payload], timestamp)
         self.published += count
 
     def publish(self, message: bytes, filter_value: bytes = b"") -> None:
@@ -84,13 +86,13 @@ class Stream(Destination):
         builder, self._builder = self._builder, None
         if builder is not None and not self.is_deleted:
             for count, payload in builder.take():
-                self.commits.append(self.log, CHUNK_KIND, count, payload)
+                self.commits.append(self.inlet, CHUNK_KIND, count, payload)
                 self.published += count
             for name in self._moved_sequences:
                 self.sequences.save(name)
         self._moved_sequences.clear()
 
-    def _grown(self) -> None:
+    def grown(self) -> None:
         recent = self.log.recent
         self.last_chunk_offset = recent[-1].first_offset if recent else -1
         for feed in list(self.feeds):
@@ -171,7 +173,7 @@ class Stream(Destination):
 
     def retain_from(self, offset: int) -> None:
         """Drop what lies before `offset` or past the size limit, as far as no cursor holds it."""
-        if self.vhost.standstill.reason:
+        if self.vhost.standstill.reason or self.row.store:
             return
         for_size = self.first_offset if self.bytes_max is None else start_for_size(self.log, self.bytes_max)
         offset, reason = max(offset, for_size), None
@@ -200,6 +202,8 @@ class Stream(Destination):
     def deleted(self) -> None:
         stream_rows(self.vhost).remove((self.name,))
         self.commits.drop_log(self.log)
+        if self.row.store:
+            self.commits.drop_log(self.inlet)
 
 
 def _overridden(override: int | None, declared: int | None) -> int | None:
@@ -209,8 +213,15 @@ def _overridden(override: int | None, declared: int | None) -> int | None:
 
 
 def load_streams(vhost: VirtualHost) -> None:
+    commits = vhost.commits
     for key, row in stream_rows(vhost).load().items():
-        vhost.add(Stream(vhost, key[0], row, vhost.commits.log(row.log_id)))
+        if row.store and commits.directory is None:
+            raise StoreError(
+                f"The messages of stream {key[0]!r} are in store {row.store}, and a single node runs only store 0. "
+                "Start this data as the first node of a cluster, with --etcd and --node."
+            )
+        outbox = commits.log(row.outbox_id) if row.store else None
+        vhost.add(Stream(vhost, key[0], row, commits.log(row.log_id), outbox))
 
 
 def find_stream(vhost: VirtualHost, name: str) -> Stream:
@@ -224,22 +235,31 @@ def streams_of(vhost: VirtualHost) -> list[Stream]:
     return [each for each in vhost.destinations.values() if isinstance(each, Stream)]
 
 
-def create_stream(vhost: VirtualHost, name: str, arguments: tables.Table, first_offset: int = 0) -> Stream:
+def create_stream(
+    vhost: VirtualHost, name: str, arguments: tables.Table, first_offset: int | None = None, is_local: bool = False
+) -> Stream:
+    """In a cluster, a stream stays in this store if it has a `first_offset`, or `is_local` and no locator."""
     check_arguments(describe("queue", name, vhost.name), arguments)
     vhost.require_vacancy(name)
+    vhost.require_replicas(arguments.get("x-initial-cluster-size"))
     encoded = tables.encode_table({**arguments, "x-queue-type": KIND})
-    log = vhost.commits.create_log(first_offset=first_offset)
-    stream = Stream(vhost, name, StreamRow(log.id, new_uid(vhost.commits.random), encoded), log)
+    commits, store = vhost.commits, 0
+    if commits.directory is not None and first_offset is None:
+        store = commits.directory.place(arguments, is_local)
+    log = commits.create_log(first_offset=first_offset or 0)
+    outbox = commits.create_log() if store else None
+    row = StreamRow(log.id, new_uid(commits.random), encoded, store=store, outbox_id=outbox.id if outbox else 0)
+    stream = Stream(vhost, name, row, log, outbox)
     stream.save(stream.row)
     vhost.add(stream)
     return stream
 
 
-def declare_stream(vhost: VirtualHost, name: str, arguments: tables.Table) -> Stream:
+def declare_stream(vhost: VirtualHost, name: str, arguments: tables.Table, is_local: bool = False) -> Stream:
     """Create the stream, or return the one that is there if it was declared alike."""
     current = vhost.destinations.get(name)
     if current is None:
-        return create_stream(vhost, name, arguments)
+        return create_stream(vhost, name, arguments, is_local=is_local)
     check_arguments(current.title, arguments)
     if not isinstance(current, Stream):
         raise PreconditionFailedError(

@@ -23,6 +23,10 @@ class StreamRow(msgspec.Struct, frozen=True, omit_defaults=True):
     bytes_max: int | None = None
     is_mirror: bool = False
     """Only its link writes to it."""
+    store: int = 0
+    """In a cluster, the other store that has its messages. Its log here has no records, and only shows their range."""
+    outbox_id: int = 0
+    """For such a stream, the log that keeps what is published here until that store has it."""
 
 
 def new_uid(random: Random) -> str:

@@ -42,6 +42,7 @@ def create_super_stream(vhost: VirtualHost, name: str, streams: list[str], keys:
     check_arguments(describe("super stream", name, vhost.name), arguments)
     for stream in streams:
         vhost.require_vacancy(stream, count=len(streams))
+    vhost.require_replicas(arguments.get("x-initial-cluster-size"))
     vhost.router.declare_exchange(name, "direct", arguments={MARK: True})
     for order, (stream, key) in enumerate(zip(streams, keys, strict=True)):
         create_stream(vhost, stream, {"x-queue-leader-locator": "balanced", **arguments})

@@ -62,6 +62,11 @@ class VirtualHost:
                 f"cannot declare queue '{name}': queue limit in vhost '{self.name}' ({limit}) is reached"
             )
 
+    def require_replicas(self, count: object) -> None:
+        """Refuse a stream or queue that would get fewer replicas than it asks for and there are nodes for."""
+        if self.commits.directory is not None:
+            self.commits.directory.require_replicas(count)
+
     def add(self, destination: Destination) -> None:
         self.destinations[destination.name] = destination
         self.router.version += 1  # The default exchange now leads there.

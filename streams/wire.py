@@ -14,6 +14,7 @@ from mypy_extensions import mypyc_attr
 
 from .access import User
 from .budget import Budget
+from .replication import Relay, TlsFacts
 from .turns import Turns
 
 _logger = logging.getLogger(__name__)
@@ -71,6 +72,8 @@ class Wire:
         self.receiver: Receiver | None = None
         self.vouched: User | None = None
         """Set if the other end is a link inside this broker, which acts as this user with no password."""
+        self.relay: Relay | None = None
+        """Set if the other end is a node of the cluster, which passes a client's connection on."""
         self.bytes_received = 0
         self.bytes_sent = 0
         self.queued_bytes = 0
@@ -103,6 +106,13 @@ class Wire:
     def server_name(self) -> str | None:
         """The host name that the client asked for in the TLS handshake."""
         return getattr(self.tls, "server_name", None)
+
+    @property
+    def tls_facts(self) -> TlsFacts | None:
+        """Of the client's own connection, if that has TLS."""
+        if self.relay is not None:
+            return self.relay.tls
+        return None if self.tls is None else TlsFacts(self.tls.getpeercert(), self.tls.cipher())
 
     def send(self, data: bytes | memoryview) -> None:
         """Queue bytes. All that is queued in one turn leaves in one system call, as the turn ends."""

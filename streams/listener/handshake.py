@@ -13,6 +13,7 @@ from ...protocol.stream.codec import encode, respond
 from ...protocol.stream.commands import Code
 from ..errors import AccessRefusedError, NotAllowedError
 from ..identity import server_properties
+from ..settings import Settings
 
 if TYPE_CHECKING:
     from .connection import StreamConnection
@@ -94,8 +95,9 @@ class Handshake:
     def _properties(self) -> dict[str, str]:
         broker = self._connection.broker
         properties = server_properties(broker.cluster_name)
-        if broker.http_url is not None:
-            url = urlsplit(broker.http_url)
+        relay = self._connection.wire.relay
+        if http_url := broker.http_url if relay is None else relay.http_url:
+            url = urlsplit(http_url)
             if url.hostname in ("0.0.0.0", "::"):
                 host = advertised_address(self._connection)[0]
                 url = url._replace(netloc=f"[{host}]:{url.port}" if ":" in host else f"{host}:{url.port}")
@@ -105,12 +107,18 @@ class Handshake:
 
 def advertised_address(connection: StreamConnection) -> tuple[str, int]:
     """Where this client should open further connections: as configured, or else where it opened this one."""
-    settings = connection.broker.settings
-    host, port = connection.wire.local_address
+    wire = connection.wire
+    if wire.relay is not None:
+        return wire.relay.advertised
+    return advertise(connection.broker.settings, wire.local_address, wire.tls is not None, wire.server_name)
+
+
+def advertise(settings: Settings, dialled: tuple[str, int], has_tls: bool, server_name: str | None) -> tuple[str, int]:
+    host, port = dialled
     address = ipaddress.ip_address(host)
     host = str(getattr(address, "ipv4_mapped", None) or address)
-    if connection.wire.tls is None:
+    if not has_tls:
         return settings.advertised_host or host, settings.advertised_port or port
     # A certificate names hosts, so the name that the client asked for is better than the address.
-    host = settings.advertised_tls_host or settings.advertised_host or connection.wire.server_name or host
+    host = settings.advertised_tls_host or settings.advertised_host or server_name or host
     return host, settings.advertised_tls_port or port

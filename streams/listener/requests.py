@@ -44,6 +44,12 @@ _SERVED: Final = (1, 2, 5, 6, 7, 9, 10, 11, 12, 13, 14, 15, 22, 23, 24, 25, 28, 
 
 
 def serve(connection: StreamConnection, command: c.Command) -> None:
+    directory = connection.commits.directory
+    if directory is None or not directory.intercept(connection, command):
+        serve_here(connection, command)
+
+
+def serve_here(connection: StreamConnection, command: c.Command) -> None:
     handler = _HANDLERS.get(type(command))
     if handler is None:
         raise PeerError("unknown frame", Code.UNKNOWN_FRAME)

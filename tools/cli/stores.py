@@ -9,6 +9,7 @@ from random import SystemRandom
 import click
 
 from ...segments.disk import LocalDisk
+from ...streams.replication import require_standalone
 from ..damage.plan import Plan
 from ..logs import one_line
 from .manners import tell
@@ -31,6 +32,8 @@ def surveyed(data_dir: Path, read_only: bool) -> Iterator[dict[Path, Plan]]:
         raise click.ClickException(f"{data_dir} holds no Tailrace data: it has no folder stores/0. Check --data-dir.")
     with contextlib.ExitStack() as stack:
         disks = {path: stack.enter_context(contextlib.closing(LocalDisk(path, read_only))) for path in folders}
+        for disk in () if read_only else disks.values():
+            require_standalone(disk)
         plans = {}
         for path, disk in disks.items():
             with _progress(f"Checking {path}") as advance:

@@ -55,7 +55,8 @@ def _show_tuning(connection: Connection) -> Json:
 
 def show_connection(call: Call, connection: Connection) -> Json:
     wire, rates = connection.wire, call.api.rates.of(connection)
-    cipher = wire.tls.cipher() if wire.tls else None
+    tls = wire.tls_facts
+    cipher = tls.cipher if tls else None
     return {
         **show_peer(call, connection),
         **_show_tuning(connection),
@@ -64,7 +65,7 @@ def show_connection(call: Call, connection: Connection) -> Json:
         "state": "blocked" if connection.blocked_by else "running",
         "host": wire.local_address[0],
         "port": wire.local_address[1],
-        "ssl": wire.tls is not None,
+        "ssl": tls is not None,
         "ssl_protocol": cipher and cipher[1],
         "ssl_cipher": cipher and cipher[0],
         "timeout": connection.heartbeat_seconds,
