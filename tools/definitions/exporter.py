@@ -3,6 +3,7 @@
 import msgspec
 
 from ... import __version__
+from ...amqp_bridge.links.mirror import MIRROR
 from ...amqp_bridge.queues.queue import Queue
 from ...streams.access.accounts import Account
 from ...streams.access.passwords import RABBITMQ_DEFAULT
@@ -96,14 +97,20 @@ def _contents(vhost: VirtualHost) -> dict[str, list[Json]]:
         {"component": OPERATOR_POLICY, "name": name, "value": msgspec.to_builtins(policy)}
         for name, policy in sorted(vhost.policies.operator.policies.items())
     ]
-    bindings = [binding for binding in vhost.router.bindings() if binding.stored]
+    mirrors = vhost.parameters.of(MIRROR)  # Each makes its own stream, and nothing can be routed there.
+    queues = [queue for name, queue in sorted(vhost.destinations.items()) if queue.durable and name not in mirrors]
+    bindings = [
+        binding
+        for binding in vhost.router.bindings()
+        if binding.stored and (binding.to_exchange or binding.destination not in mirrors)
+    ]
     return {
         "parameters": parameters,
         "policies": [
             {"name": name, **msgspec.to_builtins(policy)}
             for name, policy in sorted(vhost.policies.regular.policies.items())
         ],
-        "queues": [_queue(queue) for _, queue in sorted(vhost.destinations.items()) if queue.durable],
+        "queues": [_queue(queue) for queue in queues],
         "exchanges": [
             {
                 "name": name,
