@@ -15,7 +15,7 @@ from .formats import properties_of
 from .host import Host
 from .message import COPIED, Message, split_address
 from .reply_to import REPLY_TO
-from .route import Route
+from .route import Entrance, Route
 
 _REPLY_TO: Final = REPLY_TO.encode()
 _CACHE_WEIGHT_MAX: Final = 65536
@@ -111,6 +111,7 @@ class Publisher:
                 self._access.check_topic(self._user, vhost.name, "write", exchange, key)
         found = vhost.router.route(exchange, keys, properties)
         route = self._host.route_to(found.names)
+        route.entrance = Entrance(vhost.router.exchange(exchange), vhost.tally)
         if found.cacheable and len(keys) == 1:
             if self._weight >= _CACHE_WEIGHT_MAX:
                 self._forget()

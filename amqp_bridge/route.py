@@ -3,8 +3,28 @@
 # Compiled with mypyc.
 
 from ..streams.destination import Destination
+from ..streams.routing.exchange import Exchange
+from ..streams.tally import Tally
 from .message import Message
 from .ports import Target
+
+
+class Entrance:
+    """Where a publisher's messages are counted."""
+
+    def __init__(self, exchange: Exchange, tally: Tally) -> None:
+        self._exchange = exchange
+        self._tally = tally
+
+    def count(self, copies: int) -> None:
+        self._tally.received += 1
+        self._exchange.published_in += 1
+        self._exchange.published_out += copies
+        if not copies:
+            self._tally.unroutable += 1
+
+    def count_return(self) -> None:
+        self._tally.returned += 1
 
 
 class Route:
@@ -13,6 +33,7 @@ class Route:
     def __init__(self, targets: list[Target], streams: list[Destination]) -> None:
         self.targets = targets
         self._streams = streams
+        self.entrance: Entrance | None = None
 
     def blocked(self) -> Destination | None:
         """What to pass to `Connection.admit`."""
@@ -26,6 +47,8 @@ class Route:
 
     def put(self, message: Message) -> bool:
         """Add the message to the open round. Return False if any target refused its own copy."""
+        if self.entrance is not None:
+            self.entrance.count(len(self.targets))
         is_accepted = True
         for target in self.targets:
             if not target.put(message):

@@ -121,6 +121,7 @@ class Broker:
                 f"access to vhost '{vhost_name}' refused for user '{user.name}': connection limit ({limit}) is reached"
             )
         vhost.connections[connection] = None
+        vhost.tally.connections_opened += 1
         self._connections_by_user[user.name] += 1
         return vhost
 

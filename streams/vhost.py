@@ -15,6 +15,7 @@ from .parameters import Parameters
 from .policies import Policies
 from .routing import Router
 from .standstill import Standstill
+from .tally import Tally
 from .watchers import Watchers
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ class VirtualHost:
         self.destination_watchers: Watchers[Destination, bool] = Watchers()
         """Told of a stream or queue and True when it is added, or False when it is deleted."""
         self.connections: dict[Connection, None] = {}
+        self.tally = Tally()
         self.policies.watchers.add(self._apply_policies)
 
     def destination(self, name: str) -> Destination:
@@ -69,6 +71,7 @@ class VirtualHost:
 
     def add(self, destination: Destination) -> None:
         self.destinations[destination.name] = destination
+        self.tally.queues_created += 1
         self.router.version += 1  # The default exchange now leads there.
         self.destination_watchers.notify(destination, True)
 

@@ -124,6 +124,7 @@ class AmqpConnection(Connection):
             raise errors.NotAllowedError(f"channel {number} is above the negotiated channel_max ({self.channel_max})")
         self.broker.access.check_channel_limit(session.user, self.bridge.channels_by_user[session.user.name])
         self.bridge.channels_by_user[session.user.name] += 1
+        session.vhost.tally.channels_opened += 1
         channel = self.channels[number] = Channel(self, session, self._allowance, number)
         self.inlet.channels[number] = Halves(channel.intake, channel.outlet)
         self.say(m.ChannelOpenOk(), number)

@@ -117,6 +117,8 @@ class Intake:
         self.published += 1
         if mandatory and not route.targets:
             self.returned += 1
+            if route.entrance is not None:
+                route.entrance.count_return()
             exchange, key = split_address(message.address)
             out = BytesWriter()
             out.write(encode_method(self._number, BasicReturn(Reply.NO_ROUTE, "NO_ROUTE", exchange, key)))

@@ -82,6 +82,7 @@ class LinkEnd:
         if pieces:
             count = sum(piece.count for piece in pieces)
             publisher.published += count
+            stream.vhost.tally.received += count
             stream.commits.after_commit(partial(self._confirm, publisher, count, pieces[-1].next_offset))
         return True
 

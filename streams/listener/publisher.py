@@ -46,6 +46,7 @@ class Publisher:
             self.stream.sequences.close(self.name, is_done)
 
     def _confirm(self, ids: BytesWriter) -> None:
+        self.stream.vhost.tally.received += len(ids) // 8
         # The client is told of a deleted stream after this, so a confirm cannot reach a later holder of the id.
         if self._connection.publishers.get(self.id, self) is self:
             self.confirmed += len(ids) // 8

@@ -21,6 +21,9 @@ class Exchange:
         self.matcher = matcher_type(kind)(arguments)
         self.alternate: str | None = None  # From the argument, or else from a policy.
         self.policy: str | None = None
+        self.published_in = 0
+        self.published_out = 0
+        """The messages that were published to it, and their copies that reached queues and streams."""
 
     @property
     def bindings(self) -> list[Binding]:

@@ -14,6 +14,8 @@ from prometheus_client.registry import Collector
 
 from ... import __version__
 from ...amqp_bridge.amqp091.connection import AmqpConnection
+from ...amqp_bridge.links.federation.base import FederationLink
+from ...amqp_bridge.links.link import Link
 from ...amqp_bridge.queues.queue import Queue
 from ...streams.alarms import DISK, MEMORY
 from ...streams.cursor import Cursor
@@ -54,13 +56,23 @@ _TOTALS: Final = (
     ("rabbitmq_global_messages_delivered_total", "Messages delivered to consumers"),
     ("rabbitmq_global_messages_acknowledged_total", "Messages acknowledged by consumers"),
 )
+_TALLIES: Final = (
+    ("rabbitmq_global_messages_received_total", "Messages received from publishers"),
+    ("rabbitmq_global_messages_unroutable_dropped_total", "Messages that reached no queue, and were dropped"),
+    ("rabbitmq_global_messages_unroutable_returned_total", "Messages that reached no queue, and were returned"),
+)
 _GROUPS: Final = (
     ("tailrace_group_lag_messages", "Messages that a group, or a queue or link on a stream, has yet to process"),
     ("tailrace_group_missed_messages", "Messages that retention removed before the group passed them"),
     ("tailrace_group_members", "Connected members"),
     ("tailrace_group_paused", "1 while the group is paused"),
 )
-DETAILED_FAMILIES: Final = ("queue_coarse_metrics", "queue_consumer_count", "queue_metrics")
+_LINKS: Final = (
+    ("tailrace_link_up", "1 while a shovel, mirror or federation link is running"),
+    ("tailrace_link_moved_messages_total", "Messages that it has moved"),
+    ("tailrace_link_lag_messages", "Messages that it has yet to move, if that is known"),
+)
+_LINK_STATE: Final = (("tailrace_link_state", "1 for the state that a link is in"),)
 
 
 class Scrape(Collector):
@@ -95,6 +107,8 @@ class Scrape(Collector):
         ]
         totals = add_up([await self._api.rates.totals(vhost) for vhost in list(self._broker.vhosts.values())])
         self._tables.append((_TOTALS, (), [((), totals)]))
+        tallies = add_up([counts_of(vhost.tally) for vhost in self._broker.vhosts.values()])
+        self._tables.append((_TALLIES, (), [((), tallies)]))
         if per_object:
             self._tables.append((_QUEUES, ("vhost", "queue"), queues))
             traffic = await map_politely(lambda each: ((each.vhost.name, each.name), counts_of(each)), destinations)
@@ -104,7 +118,8 @@ class Scrape(Collector):
         streams = [each for each in destinations if isinstance(each, Stream) and not each.is_deleted]
         cursors = [cursor for stream in streams for cursor in stream.cursors.by_name.values()]
         self._tables.append((_GROUPS, ("vhost", "stream", "group", "kind"), await map_politely(_group_row, cursors)))
-        self._add_node(len(destinations), int(sums[3]))
+        await self._add_links()
+        self._add_node(int(sums[3]))
         self._add_store(destinations)
         self.add_identity("per-object" if per_object else "aggregated")
 
@@ -131,12 +146,30 @@ class Scrape(Collector):
     def _values(self, values: Iterable[tuple[str, str, float]]) -> None:
         self._tables += [([(name, text)], (), [((), [value])]) for name, text, value in values]
 
-    def _add_node(self, queues: int, consumers: int) -> None:
+    async def _add_links(self) -> None:
+        links = [link for site in self._api.links.sites.values() for link in site.links.values()]
+        found = await map_politely(lambda link: (_link_names(link), link.status()), links)
+        labels = ("vhost", "link", "kind", "target")
+        self._tables.append(
+            (_LINKS, labels, [(names, (it.state == "running", it.moved, it.lag)) for names, it in found])
+        )
+        self._tables.append((_LINK_STATE, (*labels, "state"), [((*names, it.state), [1]) for names, it in found]))
+
+    def _add_node(self, consumers: int) -> None:
         broker, process = self._broker, psutil.Process()
         memory, disk, alarms = broker.memory, broker.disk, broker.alarms
         connections = [each for vhost in broker.vhosts.values() for each in vhost.connections]
         channels = sum(len(each.channels) for each in connections if isinstance(each, AmqpConnection))
+        queues = sum(len(vhost.destinations) for vhost in broker.vhosts.values())
         blocked = sum(each.blocked_by is not None for each in connections)
+        tallies = [vhost.tally for vhost in broker.vhosts.values()]
+        for things, (began, ended), ever, now in (
+            ("connections", ("opened", "closed"), sum(each.connections_opened for each in tallies), len(connections)),
+            ("channels", ("opened", "closed"), sum(each.channels_opened for each in tallies), channels),
+            ("queues", ("created", "deleted"), sum(each.queues_created for each in tallies), queues),
+        ):
+            churn = {began: ever, ended: ever - now}
+            self._values((f"rabbitmq_{things}_{how}_total", f"{things.title()} {how}", n) for how, n in churn.items())
         self._values(
             [
                 ("rabbitmq_connections", "Open connections", len(connections)),
@@ -184,6 +217,12 @@ class Scrape(Collector):
         ]
         metric = ("tailrace_queue_damaged_segments", "The same, for each stream or queue that has any")
         self._tables.append(([metric], ("vhost", "queue"), rows))
+
+
+def _link_names(link: Link) -> tuple[str, ...]:
+    """An upstream has a link for each exchange or queue that it feeds."""
+    target = f"{link.subject} {link.local_name}" if isinstance(link, FederationLink) else ""
+    return link.site.vhost.name, link.name, link.kind, target
 
 
 def _log_ids(destination: Destination) -> Iterable[int]:

@@ -5,23 +5,37 @@ from typing import Final
 
 import trio
 
+from ...amqp_bridge.amqp091.channel import Channel
+from ...amqp_bridge.amqp091.connection import AmqpConnection
 from ...streams.broker import Broker
 from ...streams.connection import Connection
 from ...streams.destination import Destination
+from ...streams.routing import Exchange
+from ...streams.tally import Tally
 from ...streams.vhost import VirtualHost
 from .slices import map_politely
 
 SAMPLE_SECONDS: Final = 5.0
 
 Counts = tuple[int, ...]
+Counted = Destination | Connection | Channel | Exchange | Tally
 _NO_MESSAGES: Final = (0, 0, 0)
+_NOTHING: Final = (0,) * 5
+"""As long as the longest counts."""
 
 
-def counts_of(counted: Destination | Connection) -> Counts:
-    """Messages published, delivered and acknowledged; or bytes received and sent."""
-    if isinstance(counted, Connection):
-        return counted.wire.bytes_received, counted.wire.bytes_sent
-    return counted.published, counted.delivered, counted.acknowledged
+def counts_of(counted: Counted) -> Counts:
+    """The names that the API gives them are in resources/stats.py."""
+    if isinstance(counted, Destination):
+        return counted.published, counted.delivered, counted.acknowledged
+    if isinstance(counted, Exchange):
+        return counted.published_in, counted.published_out
+    if isinstance(counted, Tally):
+        return counted.received, counted.unroutable - counted.returned, counted.returned
+    if isinstance(counted, Channel):
+        intake, outlet = counted.intake, counted.outlet
+        return intake.published, outlet.next_tag - 1, outlet.acknowledged, intake.confirmed, intake.returned
+    return counted.wire.bytes_received, counted.wire.bytes_sent
 
 
 def add_up(counts: Sequence[Counts]) -> Counts:
@@ -38,9 +52,9 @@ class Rates:
             self._vhost_changed(vhost, True)
         broker.vhost_watchers.add(self._vhost_changed)
 
-    def of(self, counted: Destination | Connection | VirtualHost) -> tuple[float, ...]:
+    def of(self, counted: Counted | VirtualHost) -> tuple[float, ...]:
         """Per second between the last two samples, in the order of `counts_of`."""
-        return self._rates.get(counted, (0.0, 0.0, 0.0))
+        return self._rates.get(counted, _NOTHING)
 
     async def totals(self, vhost: VirtualHost) -> Counts:
         deleted = self._deleted.get(vhost, _NO_MESSAGES)
@@ -60,12 +74,17 @@ class Rates:
         def note(counted: object, now: Counts) -> None:
             if any(now):
                 counts[counted] = now
-                if now != (before := self._counts.get(counted, _NO_MESSAGES)):
+                if now != (before := self._counts.get(counted, _NOTHING)):
                     rates[counted] = tuple(round((a - b) / seconds, 1) for a, b in zip(now, before, strict=False))
 
         for vhost in list(self._broker.vhosts.values()):
             note(vhost, await self.totals(vhost))
-            members: list[Destination | Connection] = [*vhost.destinations.values(), *vhost.connections]
+            members: list[Counted] = [vhost.tally, *vhost.destinations.values(), *vhost.router.exchanges.values()]
+            for connection in vhost.connections:
+                members += [
+                    connection,
+                    *(connection.channels.values() if isinstance(connection, AmqpConnection) else ()),
+                ]
             await map_politely(lambda counted: note(counted, counts_of(counted)), members)
         self._counts, self._rates = counts, rates
 

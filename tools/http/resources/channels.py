@@ -5,9 +5,11 @@ from ....amqp_bridge.amqp091.connection import AmqpConnection
 from ....streams.errors import NotFoundError
 from ..call import Call, Json
 from ..listing import Listing
+from ..rates import counts_of
 from ..routes import SEE, Route
 from .connections import show_peer, user_of, vhost_of, visible_connections
 from .consumers import channel_name, show_subscription
+from .stats import CHANNEL_STATS, show_message_stats
 
 
 def visible_channels(call: Call) -> list[Channel]:
@@ -33,12 +35,8 @@ def _show(call: Call, channel: Channel) -> Json:
         "messages_unacknowledged": len(outlet.unacknowledged),
         "messages_uncommitted": len(intake.held or ()),
         "acks_uncommitted": len(outlet.held or ()),
-        "message_stats": {
-            "publish": intake.published,
-            "return_unroutable": intake.returned,
-            "deliver_get": outlet.next_tag - 1,
-            "ack": outlet.acknowledged,
-        },
+        "messages_unconfirmed": intake.sequence - intake.confirmed,
+        "message_stats": show_message_stats(counts_of(channel), call.api.rates.of(channel), CHANNEL_STATS),
     }
 
 

@@ -9,8 +9,10 @@ from ....streams.routing import Exchange
 from ....streams.vhost import VirtualHost
 from ..call import Call, Json
 from ..listing import Listing
+from ..rates import counts_of
 from ..replies import created_or_changed, plain
 from ..routes import SEE, USE, Route, listings, on_exchange
+from .stats import EXCHANGE_STATS, show_message_stats
 
 
 class ExchangeBody(msgspec.Struct):
@@ -21,7 +23,7 @@ class ExchangeBody(msgspec.Struct):
     arguments: dict[str, Any] = {}
 
 
-def show_exchange(vhost: VirtualHost, exchange: Exchange) -> Json:
+def show_exchange(call: Call, vhost: VirtualHost, exchange: Exchange) -> Json:
     return {
         "name": exchange.name,
         "vhost": vhost.name,
@@ -31,16 +33,17 @@ def show_exchange(vhost: VirtualHost, exchange: Exchange) -> Json:
         "internal": exchange.internal,
         "arguments": plain(exchange.arguments),
         "policy": exchange.policy,
+        "message_stats": show_message_stats(counts_of(exchange), call.api.rates.of(exchange), EXCHANGE_STATS),
     }
 
 
 def _list(call: Call) -> Listing[tuple[VirtualHost, Exchange]]:
     found = [(vhost, each) for vhost in call.vhosts for _, each in sorted(vhost.router.exchanges.items())]
-    return Listing(found, lambda item: show_exchange(*item))
+    return Listing(found, lambda item: show_exchange(call, *item))
 
 
 def _get(call: Call) -> Json:
-    return show_exchange(call.vhost, call.vhost.router.exchange(call["exchange"]))
+    return show_exchange(call, call.vhost, call.vhost.router.exchange(call["exchange"]))
 
 
 def _put(call: Call) -> Response:

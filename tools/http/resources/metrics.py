@@ -8,22 +8,19 @@ import trio
 from starlette.responses import Response
 
 from ..call import Call
-from ..replies import bad_request
 from ..routes import MONITOR, PUBLIC, Route
 
 _CONTENT_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
 
 
 async def _scrape(endpoint: str, call: Call) -> Response:
-    from ..metrics import DETAILED_FAMILIES, Scrape  # A broker that nobody scrapes does without the library.
+    from ..metrics import Scrape  # A broker that nobody scrapes does without the library.
 
     scrape = Scrape(call.api)
     async with call.api.scraping:
         if endpoint == "detailed":
-            families = set(call.query.getlist("family"))
-            if unknown := families.difference(DETAILED_FAMILIES):
-                raise bad_request(f"There is no family {min(unknown)}; there are {', '.join(DETAILED_FAMILIES)}.")
-            await scrape.add_detailed(families, call.query.getlist("vhost"))
+            # A family that only RabbitMQ has adds nothing: an error would cost the scrape its other families.
+            await scrape.add_detailed(set(call.query.getlist("family")), call.query.getlist("vhost"))
         else:
             await scrape.add_everything(endpoint == "per-object" or call.broker.settings.metrics_per_object)
         return Response(await trio.to_thread.run_sync(scrape.text), media_type=_CONTENT_TYPE)

@@ -1,15 +1,21 @@
 """The counts and rates that several resources show."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from ....amqp_bridge.queues.queue import Queue
 from ....amqp_bridge.session import counts
 from ....streams.destination import Destination
 from ....streams.vhost import VirtualHost
 from ..call import Call, Json
-from ..rates import Counts, add_up
+from ..rates import Counts, add_up, counts_of
 from ..slices import map_politely
+
+# RabbitMQ's names for what `counts_of` returns.
+_DESTINATION_STATS: Final = ("publish", "deliver_get", "ack")
+_TALLY_STATS: Final = ("received", "drop_unroutable", "return_unroutable")
+CHANNEL_STATS: Final = (*_DESTINATION_STATS, "confirm", "return_unroutable")
+EXCHANGE_STATS: Final = ("publish_in", "publish_out")
 
 
 class Depth(NamedTuple):
@@ -32,15 +38,12 @@ def depth_of(destination: Destination) -> Depth:
     return Depth(ready, destination.unacknowledged if isinstance(destination, Queue) else 0, consumers)
 
 
-def show_message_stats(traffic: Counts, rates: Sequence[float]) -> Json:
-    return {
-        "publish": traffic[0],
-        "publish_details": {"rate": rates[0]},
-        "deliver_get": traffic[1],
-        "deliver_get_details": {"rate": rates[1]},
-        "ack": traffic[2],
-        "ack_details": {"rate": rates[2]},
-    }
+def show_message_stats(traffic: Counts, rates: Sequence[float], names: Sequence[str] = _DESTINATION_STATS) -> Json:
+    shown: Json = {}
+    for name, count, rate in zip(names, traffic, rates, strict=False):
+        shown[name] = count
+        shown[name + "_details"] = {"rate": float(rate)}
+    return shown
 
 
 async def total_depth(vhosts: list[VirtualHost]) -> Depth:
@@ -49,5 +52,7 @@ async def total_depth(vhosts: list[VirtualHost]) -> Depth:
 
 async def total_message_stats(call: Call, vhosts: list[VirtualHost]) -> Json:
     rates = call.api.rates
-    traffic = add_up([await rates.totals(vhost) for vhost in vhosts])
-    return show_message_stats(traffic, [round(sum(rates.of(vhost)[i] for vhost in vhosts), 1) for i in range(3)])
+    tallies = [vhost.tally for vhost in vhosts]
+    traffic = add_up([await rates.totals(vhost) for vhost in vhosts]) + add_up([counts_of(each) for each in tallies])
+    speeds = [round(sum(rates.of(each)[i] for each in group), 1) for group in (vhosts, tallies) for i in range(3)]
+    return show_message_stats(traffic, speeds, _DESTINATION_STATS + _TALLY_STATS)
