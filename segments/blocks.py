@@ -7,6 +7,7 @@ The classes here capture what they need from a segment when they are made, so th
 
 import errno
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Final
 
 from crc32c import crc32c
@@ -32,9 +33,15 @@ class Span:
         self.next_offset = next_offset
         self._buffered = segment.buffered(start, end)
         self._file_end = end - len(self._buffered)
+        self._fetched = b""
 
     def is_cached(self, disk: Disk) -> bool:
         return self._file_end == self.start or disk.is_cached(self.path, self.start, self._file_end - self.start)
+
+    def fetch(self, disk: Disk) -> None:
+        """Do the first part of the next `read`, which waits for the device, now. That read reports any damage."""
+        with suppress(LogDamageError):
+            self._fetched = self._bytes(disk, self.start, min(self.start + _SCAN_BYTES, self.end), self.first_offset)
 
     def read(self, disk: Disk) -> tuple[list[Record], LogDamageError | None]:
         """The good records from the start, unpacked, and the damage that stopped them short, if any."""
@@ -54,7 +61,8 @@ class Span:
         """
         position, offset, size = self.start, self.first_offset, _SCAN_BYTES
         while position < self.end:
-            data = self._bytes(disk, position, min(position + size, self.end), offset)
+            data = self._fetched or self._bytes(disk, position, min(position + size, self.end), offset)
+            self._fetched = b""
             records = split_records(self.segment.log_id, data)
             if not records:
                 claimed = record_size(data, 0) if len(data) >= PAYLOAD_AT else 0

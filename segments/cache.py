@@ -10,7 +10,7 @@ from .record import Record
 from .segment import Segment
 
 _RECENT_BYTES: Final = 8 * 2**20
-_BLOCK_BYTES: Final = 8 * 2**20
+BLOCK_CACHE_BYTES: Final = 8 * 2**20
 _INDEX_BYTES: Final = 4 * 2**20
 _OBJECT_BYTES: Final = 200
 """Roughly what Python adds to each record's bytes."""
@@ -31,6 +31,7 @@ class Cache:
         self._recent_bytes = 0
         self._blocks: dict[tuple[Segment, int], tuple[int, int, list[Record]]] = {}
         self._block_bytes = 0
+        self.blocks_added_bytes = 0
         self._indexes: dict[Segment, int] = {}
         self._index_bytes = 0
 
@@ -60,8 +61,9 @@ class Cache:
     def add_block(self, segment: Segment, start: int, end: int, records: list[Record]) -> None:
         shorter = self._blocks.pop((segment, start), None)
         cost = _cost(records)
+        self.blocks_added_bytes += cost
         self._block_bytes += cost - (shorter[1] if shorter is not None else 0)
-        while self._blocks and self._block_bytes > _BLOCK_BYTES:
+        while self._blocks and self._block_bytes > BLOCK_CACHE_BYTES:
             self._block_bytes -= self._blocks.pop(next(iter(self._blocks)))[1]
         self._blocks[segment, start] = (end, cost, records)
 

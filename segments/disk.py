@@ -7,19 +7,29 @@ import resource
 import shutil
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Final, NoReturn, Protocol, TypeVar
+from typing import Final, NamedTuple, NoReturn, Protocol, TypeVar
 
 from .errors import DiskFullError, FolderLockedError
+from .page_cache import PageCacheGauge
 
 _PARTS_PER_WRITE_MAX: Final = 1024  # IOV_MAX
 _FILES_OPEN_MAX: Final = 128
 _SPARE_DESCRIPTORS: Final = 8
 _INODES_FREE_MIN: Final = 64
 _SECTOR_BYTES: Final = 4096
+_BULK_BYTES: Final = 64 * 1024
+_FOLIO_BYTES_MAX: Final = 2 * 2**20
 
 T = TypeVar("T")
+
+
+class Extent(NamedTuple):
+    path: str
+    start: int
+    end: int
 
 
 class Disk(Protocol):
@@ -38,6 +48,9 @@ class Disk(Protocol):
 
     def is_cached(self, path: str, position: int, size: int) -> bool:
         """Whether reading this range would return without waiting for the device."""
+
+    def in_bulk(self, extents: Sequence[Extent]) -> AbstractContextManager[object]:
+        """Around reading these from the device, or writing and syncing them. They may leave the cache afterwards."""
 
     def write(self, path: str, position: int, parts: Sequence[bytes]) -> None:
         """Write all of `parts`, creating the file if it is missing."""
@@ -120,6 +133,7 @@ class LocalDisk:
         self._forgotten = 0
         self._spares = [_OpenFile(os.dup(self._root)) for _ in range(_SPARE_DESCRIPTORS)]
         self._lock = threading.Lock()
+        self.page_cache = PageCacheGauge()
 
     def _with_descriptor(self, work: Callable[[], T]) -> T:
         """Run `work`, giving up descriptors of our own for as long as the process has none left."""
@@ -172,6 +186,23 @@ class LocalDisk:
             return all(os.preadv(file.descriptor, probe, at, os.RWF_NOWAIT) for at in (position + size - 1, position))
         except OSError:
             return False
+
+    @contextmanager
+    def in_bulk(self, extents: Sequence[Extent]) -> Iterator[None]:
+        large = [extent for extent in extents if extent.end - extent.start >= _BULK_BYTES]
+        size = sum(end - start for _, start, end in large)
+        if not self.page_cache.is_slow:
+            # With many small files, the processor's time goes on those and says nothing of the cache.
+            with self.page_cache.timing(size) if size >= len(extents) * _BULK_BYTES else nullcontext():
+                yield
+            return
+        yield
+        for path, start, end in large:
+            if sys.platform == "linux" and (file := self._files.get(path)):
+                # Only whole folios are dropped. The last page stays, for the next write to add to.
+                start = start // _FOLIO_BYTES_MAX * _FOLIO_BYTES_MAX
+                size = end // _SECTOR_BYTES * _SECTOR_BYTES - start
+                os.posix_fadvise(file.descriptor, start, size, os.POSIX_FADV_DONTNEED)
 
     def write(self, path: str, position: int, parts: Sequence[bytes]) -> None:
         try:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .disk import Disk
+from .disk import Disk, Extent
 from .segment import LOGS_FOLDER, log_folder
 
 
@@ -15,6 +15,12 @@ class Flush(NamedTuple):
 
 
 def write_flushes(disk: Disk, flushes: list[Flush]) -> None:
+    synced = [each for each in flushes if each.sync]
+    with disk.in_bulk([Extent(each.path, each.position, each.position + sum(map(len, each.parts))) for each in synced]):
+        _write_and_sync(disk, flushes)
+
+
+def _write_and_sync(disk: Disk, flushes: list[Flush]) -> None:
     """Write everything first and sync afterwards, so that the file system can serve many syncs with one commit."""
     for flush in flushes:
         try:

@@ -38,6 +38,7 @@ class Reserve:
             disk.remove,
         )
         self.allocate, self.free_bytes, self.close = disk.allocate, disk.free_bytes, disk.close
+        self.in_bulk = disk.in_bulk
 
     def keep(self, wanted: int) -> None:
         """Hold at least `wanted` bytes, or as many as the disk has."""

@@ -16,7 +16,7 @@ from .index import marks_for
 from .record import PACKED, Record, build_record
 from .segment import Segment, log_folder, segment_from
 
-_PACK_BYTES: Final = 256 * 1024
+PACK_BYTES: Final = 256 * 1024
 _PACK_LEVEL: Final = 3
 _PACKED_SHARE_MAX: Final = 0.9
 _TRIAL_BYTES: Final = 4 * 2**20
@@ -32,7 +32,7 @@ def _runs(records: Iterable[Record]) -> Iterator[list[Record]]:
     for record in records:
         run.append(record)
         size += len(record.data)
-        if size >= _PACK_BYTES:
+        if size >= PACK_BYTES:
             yield run
             run, size = [], 0
     if run:

@@ -46,7 +46,7 @@ class Committer:
         self.machine = machine
         self.clock = machine.clock
         self.random = machine.random
-        self.reader = Reader(store, machine)
+        self.reader = Reader(store, turns, machine)
         self.round_id = 0
         """Names the open round. It changes when that round is sealed."""
         self.reserved_bytes = 0

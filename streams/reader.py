@@ -14,11 +14,12 @@ from ..segments.record import Record, first_ending_after
 from ..segments.segment import Segment
 from ..segments.store import Store
 from .machine import Machine
+from .slow_reads import SlowReads
+from .turns import Turns
 
 _logger = logging.getLogger(__name__)
 
 _RECORDS_PER_READ_MAX: Final = 256
-_INLINE_BYTES_MAX: Final = 2**20
 
 
 class Reader:
@@ -28,10 +29,11 @@ class Reader:
     `first_offset`: leaving those messages out is up to the caller. Any read may raise `LogDamageError`.
     """
 
-    def __init__(self, store: Store, machine: Machine) -> None:
+    def __init__(self, store: Store, turns: Turns, machine: Machine) -> None:
         self._store = store
         self._machine = machine
         self.cache = Cache()
+        self._slow = SlowReads(store.disk, self.cache, turns, machine)
 
     def read_nowait(self, log: Log, offset: int) -> list[Record] | None:
         """Read from memory or the page cache. None means that it takes `read`."""
@@ -41,11 +43,12 @@ class Reader:
         if recent and offset >= recent[0].first_offset:
             return _from(recent, offset)
         while not isinstance(found := self._find(log, offset), list):
-            if isinstance(found, Segment):
+            if isinstance(found, Segment) or self._slow.is_needed(found):
                 return None
-            if found.end - found.start > _INLINE_BYTES_MAX or not found.is_cached(self._store.disk):
-                return None
-            if records := self._accept(found, offset, *found.read(self._store.disk)):
+            records, damage = found.read(self._store.disk)
+            if damage is None:
+                self.cache.add_block(found.segment, found.start, found.end, records)
+            if records := self._accept(offset, records, damage):
                 return records
             offset = found.next_offset
         return found
@@ -56,9 +59,9 @@ class Reader:
             if isinstance(found, Segment):
                 await self._load_index(found)
             elif isinstance(found, Span):
-                result = await self._machine.offload(partial(found.read, self._store.disk))
+                result = await self._slow.read(found)
                 if not found.segment.removed:
-                    if records := self._accept(found, offset, *result):
+                    if records := self._accept(offset, *result):
                         break
                     offset = found.next_offset
         return records
@@ -107,6 +110,7 @@ class Reader:
             block_number = segment.index.marks_up_to(OFFSET, offset)
             start = block_edge(segment, block_number)[1]
             next_offset, end = block_edge(segment, block_number + 1)
+            self._slow.reached(segment, start)
             cached = self.cache.block(segment, start, end)
             if cached is None:
                 return block(segment, block_number)
@@ -115,11 +119,9 @@ class Reader:
             offset = next_offset  # The rest of this block is a hole.
         return []
 
-    def _accept(self, span: Span, offset: int, records: list[Record], damage: LogDamageError | None) -> list[Record]:
+    def _accept(self, offset: int, records: list[Record], damage: LogDamageError | None) -> list[Record]:
         wanted = _from(records, offset)
-        if damage is None:
-            self.cache.add_block(span.segment, span.start, span.end, records)
-        else:
+        if damage is not None:
             self.report(damage)
             if not wanted:
                 raise damage

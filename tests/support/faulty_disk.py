@@ -1,5 +1,6 @@
 """The faulty twin of `LocalDisk`: files in memory that lose what was not synced, as real ones may."""
 
+import contextlib
 import errno
 import os
 from random import Random
@@ -146,6 +147,9 @@ class FaultyDisk:
 
     def is_cached(self, path, position, size):
         return self.dice.random() < self.cached_share
+
+    def in_bulk(self, extents):
+        return contextlib.nullcontext()
 
     def write(self, path, position, parts):
         self._step("write", path)
