@@ -25,6 +25,10 @@ class Sequences:
         sequence = self.by_name.get(name)
         return sequence.last if sequence is not None and sequence.is_set else None
 
+    def in_use(self) -> list[str]:
+        """The names of the publishers that are connected."""
+        return list(self._users)
+
     def open(self, name: str) -> Sequence:
         """For a publisher, which later calls `close`. Publishers of one name share its sequence."""
         self._users[name] = self._users.get(name, 0) + 1

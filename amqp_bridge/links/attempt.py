@@ -6,6 +6,7 @@ from typing import Final, TypeVar
 
 import trio
 
+from ...protocol.amqp091.tables import Table
 from ...protocol.limits import HANDSHAKE_SECONDS
 from ...protocol.stream import commands as c
 from ...protocol.stream.extension import AMQP_PREFIX
@@ -47,15 +48,19 @@ class Attempt:
         client = await self._open(address, "amqp", lambda stream: AmqpClient(address, stream, prefix))
         return self._watch(client)
 
-    async def stream_leader(self, address: Address, stream: str, action: str, create: bool = False) -> Connection:
+    async def stream_leader(
+        self, address: Address, stream: str, action: str, create: Table | None = None
+    ) -> Connection:
+        """Given `create`, a missing stream is made with those queue arguments."""
         dialer = _LinkDialer(self, address)
         try:
             return self._watch(await dialer.leader(stream, action))
         except StreamNotFoundError:
-            if not create:
+            if create is None:
                 raise
+        arguments = {key.removeprefix("x-"): str(value) for key, value in create.items() if key != "x-queue-type"}
         async with await dialer.any_broker() as connection:
-            code = (await connection.ask(c.Create(0, stream, {}), c.Status)).code
+            code = (await connection.ask(c.Create(0, stream, arguments), c.Status)).code
         if code != c.Code.STREAM_ALREADY_EXISTS:
             check(code, stream, "create")
         return self._watch(await dialer.leader(stream, action))

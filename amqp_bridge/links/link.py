@@ -17,6 +17,7 @@ from ..queues.queue import Queue
 from .address import Address
 from .attempt import Attempt, run_attempt
 from .errors import LinkStoppedError
+from .loops import Leg
 from .rows import Leftover
 
 if TYPE_CHECKING:
@@ -54,6 +55,8 @@ class Link:
         self.reconnect_seconds = reconnect_seconds
         self.changed_at = site.commits.clock()
         self.attempts = 0
+        self.leg: Leg | None = None
+        """Set if it moves messages from one queue or stream to another, without end."""
         self.gauge: Gauge | None = None
         """Set while messages can flow."""
         self.is_stopping = False
@@ -100,7 +103,8 @@ class Link:
         """Call this before making something on a broker, so that even after a crash it is removed with the link."""
         self.site.sweeper.forget(leftover)
         if leftover not in self.row.leftovers:
-            self.row.leftovers = [each for each in self.row.leftovers if each.target != leftover.target] + [leftover]
+            # One on a broker that the link has moved away from stays listed, behind the others: it may be gone.
+            self.row.leftovers = [leftover, *(each for each in self.row.leftovers if not each.is_same(leftover))]
             await self.saved()
 
     # For an operator.

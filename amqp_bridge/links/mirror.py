@@ -37,6 +37,7 @@ from .definitions import (
 )
 from .errors import LinkStoppedError, feeds_itself
 from .link import Link
+from .loops import Leg, stops
 from .pump import Sink, pump
 from .site import Site
 from .stream.source import TailraceSource, inspect, open_source
@@ -64,6 +65,7 @@ class Mirror(Link):
         self.definition = definition
         self.sources = addresses(definition.uri)
         self.source_stream = definition.stream or name
+        self.leg = _leg(site, name, definition)
 
     @property
     def stream(self) -> Stream | None:
@@ -137,6 +139,11 @@ class Mirror(Link):
             if found:
                 return found[0] if found[0].uid == self.row.source_uid else None
         return None
+
+
+def _leg(site: Site, name: str, it: MirrorDefinition) -> Leg:
+    here = frozenset([("", site.vhost.name, name)])
+    return Leg(f"{MIRROR} {name!r}", stops(addresses(it.uri), it.stream or name), here)
 
 
 class _Groups:
@@ -268,8 +275,7 @@ class Mirrors:
         check_names(it.stream)
         if sources[0].is_amqp:
             raise PreconditionFailedError("a mirror needs a rabbitmq-stream:// URI")
-        if (it.stream or name) == name and any(each.place == ("", site.vhost.name) for each in sources):
-            raise PreconditionFailedError(str(feeds_itself("the stream is its own source")))
+        site.refuse_circle((MIRROR, name), _leg(site, name, it))
         if user is not None and not user.has_tag("administrator"):
             site.broker.access.check(user, site.vhost.name, "configure", "queue", name)
             site.broker.access.check(user, site.vhost.name, "write", "queue", name)

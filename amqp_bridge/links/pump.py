@@ -36,6 +36,10 @@ class Source(Generic[Item]):
     def lag(self) -> int:
         raise NotImplementedError
 
+    def obstacle(self) -> str | None:
+        """Why messages that are there do not come, if that is known."""
+        return None
+
 
 class Sink(Generic[Item]):
     """Passes items to `on_done` once the destination has them on disk. It keeps and retries those that are refused."""
@@ -71,7 +75,7 @@ class Gauge:
     def state(self) -> tuple[State, str | None]:
         if self._source.is_paused:
             return "paused", "Its position is paused at the source: resume it there with `tailrace groups resume`."
-        if obstacle := self._sink.obstacle():
+        if obstacle := self._sink.obstacle() or self._source.obstacle():
             return "blocked", obstacle
         if self._sink.is_busy() and (waited := trio.current_time() - self.progress_at) > _STALL_SECONDS:
             return "blocked", f"The destination has confirmed nothing for {waited:.0f} seconds."

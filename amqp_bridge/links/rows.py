@@ -4,6 +4,8 @@ from typing import Literal
 
 import msgspec
 
+from .address import Address, parse_address
+
 
 class Leftover(msgspec.Struct, frozen=True):
     """Something that a link has made on a broker, and that goes when the link is removed."""
@@ -17,8 +19,14 @@ class Leftover(msgspec.Struct, frozen=True):
     setter: str | None
 
     @property
-    def target(self) -> tuple[str, str, str]:
-        return self.kind, self.name, self.stream
+    def addresses(self) -> list[Address]:
+        return [parse_address(uri, self.vhost) for uri in self.uris]
+
+    def is_same(self, other: "Leftover") -> bool:
+        """Whether both are one thing in one place, however they log in there."""
+        if (self.kind, self.name, self.stream) != (other.kind, other.name, other.stream):
+            return False
+        return bool({each.place for each in self.addresses} & {each.place for each in other.addresses})
 
 
 class LinkRow(msgspec.Struct, omit_defaults=True):

@@ -29,7 +29,7 @@ class Links:
 
     def _vhost_changed(self, vhost: VirtualHost, exists: bool) -> None:
         if exists:
-            site = self.sites[vhost.name] = Site(self._broker, vhost, self._dial, self.sweeper)
+            site = self.sites[vhost.name] = Site(self._broker, vhost, self._dial, self.sweeper, self.sites)
             Shovels(site)
             Mirrors(site)
             Federation(site)

@@ -4,6 +4,7 @@ from typing import Any, Final
 
 from ...protocol.amqp091.parcels import Parcel
 from ...protocol.amqp091.tables import Table
+from ...protocol.stream.extension import shovel_reference
 from ...streams.access import User
 from ...streams.client.connection import Connection
 from ...streams.cursor import Cursor
@@ -14,16 +15,17 @@ from ..queues.queue import Queue
 from .address import Address, redact
 from .amqp.editing import HeaderEditor, override, prepend
 from .attempt import Attempt
-from .definitions import check_addresses, texts
-from .errors import LinkStoppedError
+from .definitions import check_addresses
+from .errors import LinkStoppedError, feeds_itself
 from .link import Link
+from .loops import Leg, stops
 from .pump import Sink, Source, pump
 from .shovel_definition import ShovelDefinition, read_shovel
 from .shovel_ends import AmqpInlet, AmqpOutlet, buffer_name
 from .site import Site
-from .stream.adapters import MessagesOfStream, MessagesToStream
+from .stream.adapters import MessagesOfStream, MessagesToStream, PieceEditor
 from .stream.sink import StreamSink
-from .stream.source import StreamSource, open_source
+from .stream.source import StreamSource, inspect, open_source
 
 SHOVEL: Final = "shovel"
 
@@ -37,6 +39,7 @@ class Shovel(Link):
         self.sources = definition.sources
         self.destinations = definition.destinations
         self.start = parse_position(definition.src_start, site.commits.clock())
+        self.leg = _leg(name, definition)
 
     def local_source(self) -> Cursor | Queue | None:
         it = self.definition
@@ -47,25 +50,26 @@ class Shovel(Link):
         origin, target = attempt.pick(self.sources), attempt.pick(self.destinations)
         # The source comes first, so that it holds or buffers messages even while the destination is down.
         inlet: StreamSource | AmqpInlet
-        if it.src_stream and not origin.is_amqp:
-            inlet = await open_source(self, attempt, origin, texts(it.src_uri), it.src_stream, it.src_hold)
+        if it.src_stream and it.reads_natively:
+            inlet = await open_source(self, attempt, origin, tuple(it.source_uris), it.src_stream, it.src_hold)
             await inlet.place(self.start)
         else:
             inlet = AmqpInlet(self, attempt, await attempt.amqp(origin))
             await inlet.declare()
         outlet: StreamSink | AmqpOutlet
-        if it.dest_stream and not target.is_amqp:
-            connection = await attempt.stream_leader(target, it.dest_stream, "write", not it.dest_predeclared)
+        if it.dest_stream and it.writes_natively:
+            create = None if it.dest_predeclared else it.dest_queue_args
+            connection = await attempt.stream_leader(target, it.dest_stream, "write", create)
             outlet = StreamSink(attempt, connection, it.dest_stream)
             if _is_same_place(origin, inlet, target, connection):
                 it.refuse_loop()
         else:
             outlet = AmqpOutlet(self, attempt, await attempt.amqp(target))
             await outlet.open(origin, inlet)
-        if isinstance(inlet, StreamSource) and isinstance(outlet, StreamSink) and not it.edits:
-            await self._copy(attempt, inlet, outlet)
+        if isinstance(inlet, StreamSource) and isinstance(outlet, StreamSink):
+            await self._copy(attempt, inlet, outlet, _Edits(self, origin, target))
         else:
-            await self._convey(attempt, origin, inlet, target, outlet)
+            await self._convey(attempt, inlet, outlet, _Edits(self, origin, target))
         if self.row.remaining == 0:
             await attempt.close()
             if self.site.links.get(self.key) is self:
@@ -78,10 +82,13 @@ class Shovel(Link):
             self.row.remaining = wanted if isinstance(wanted, int) else depth
             self.save()
 
-    async def _copy(self, attempt: Attempt, source: StreamSource, sink: StreamSink) -> None:
+    async def _copy(self, attempt: Attempt, source: StreamSource, sink: StreamSink, edits: "_Edits") -> None:
         """Exactly once: the destination says how far it has got, and drops whatever it is sent twice."""
         row = self.row
-        stored = await sink.open(f"shovel:{self.name[:40]}:{row.id}:{row.source_uid}:{row.epoch}")
+        stored = await sink.open(shovel_reference(self.name, row.id, row.source_uid, row.epoch))
+        # Each of two such shovels asks after it has opened its own sink, so at least one sees the other.
+        if sink.uid and row.source_uid and sink.uid in (await inspect(source.connection, source.stream)).fed_from:
+            raise feeds_itself("another shovel copies its destination to its source")
         position = row.position or 0
         if not stored and position > row.began:
             raise LinkStoppedError(
@@ -93,7 +100,8 @@ class Shovel(Link):
             if row.remaining is not None:
                 row.remaining = max(0, row.remaining - (stored - position))
         await self._start(source, stored or position)
-        await pump(self, attempt, source, sink, rate=self.definition.rate)
+        prepare = PieceEditor(source.stream, edits.apply).apply if self.definition.edits else None
+        await pump(self, attempt, source, sink, rate=self.definition.rate, prepare=prepare)
 
     async def _start(self, source: StreamSource, offset: int) -> None:
         row = self.row
@@ -103,12 +111,7 @@ class Shovel(Link):
         await source.start(offset)
 
     async def _convey(
-        self,
-        attempt: Attempt,
-        origin: Address,
-        inlet: StreamSource | AmqpInlet,
-        target: Address,
-        outlet: StreamSink | AmqpOutlet,
+        self, attempt: Attempt, inlet: StreamSource | AmqpInlet, outlet: StreamSink | AmqpOutlet, edits: "_Edits"
     ) -> None:
         """At least once, message by message."""
         it = self.definition
@@ -124,13 +127,9 @@ class Shovel(Link):
             source = MessagesOfStream(inlet)
         else:
             source = await inlet.consume()
-        stamp = _Stamp(self, origin, target)
 
         def prepare(parcels: list[Parcel]) -> list[Parcel]:
-            if it.dest_publish_properties:
-                override(parcels, it.dest_publish_properties)
-            if it.dest_add_forward_headers or it.dest_add_timestamp_header:
-                stamp.apply(parcels)
+            edits.apply(parcels)
             if isinstance(outlet, AmqpOutlet):
                 outlet.address(parcels)
             return parcels
@@ -138,8 +137,8 @@ class Shovel(Link):
         await pump(self, attempt, source, sink, rate=it.rate, on_confirm=it.ack_mode == "on-confirm", prepare=prepare)
 
 
-class _Stamp:
-    """Adds the headers that say which shovel moved a message, and when."""
+class _Edits:
+    """Overrides properties, and adds the headers that say which shovel moved a message, and when."""
 
     def __init__(self, shovel: Shovel, origin: Address, target: Address) -> None:
         self._definition = it = shovel.definition
@@ -158,10 +157,14 @@ class _Stamp:
         self._facts: Table = {name: facts[name] for name in sorted(facts)}
 
     def apply(self, parcels: list[Parcel]) -> None:
-        if self._second != (second := self._clock() // 1000):
-            self._second = second
-            self._editor.forget()
-        self._editor.apply(parcels)
+        it = self._definition
+        if it.dest_publish_properties:
+            override(parcels, it.dest_publish_properties)
+        if it.dest_add_forward_headers or it.dest_add_timestamp_header:
+            if self._second != (second := self._clock() // 1000):
+                self._second = second
+                self._editor.forget()
+            self._editor.apply(parcels)
 
     def _edit(self, headers: Table, parcel: Parcel) -> bool:
         if self._definition.dest_add_forward_headers:
@@ -187,6 +190,13 @@ def ends_of(it: ShovelDefinition) -> dict[str, str]:
     return {key: value for key, value in named.items() if value is not None}
 
 
+def _leg(name: str, it: ShovelDefinition) -> Leg | None:
+    if it.src_delete_after != "never":
+        return None
+    origins = stops(it.sources, it.src_stream or it.src_queue)
+    return Leg(f"{SHOVEL} {name!r}", origins, stops(it.destinations, it.destination_queue))
+
+
 def _is_same_place(origin: Address, inlet: StreamSource | AmqpInlet, target: Address, sink: Connection) -> bool:
     source = inlet.connection if isinstance(inlet, StreamSource) else inlet.client
     if (source.properties.get("cluster_name"), origin.uri.vhost) != (
@@ -203,7 +213,7 @@ class Shovels:
 
     def __init__(self, site: Site) -> None:
         self._site = site
-        site.vhost.parameters.register(SHOVEL, Component(_validate, self._changed, redact))
+        site.vhost.parameters.register(SHOVEL, Component(self._validate, self._changed, redact))
         for name, value in site.vhost.parameters.of(SHOVEL).items():
             self._changed(name, value)
 
@@ -220,13 +230,13 @@ class Shovels:
         if definition is not None:
             site.start(Shovel(site, name, definition))
 
-
-def _validate(name: str, value: Any, user: User | None) -> None:
-    definition = read_shovel(value)
-    sources, destinations = definition.sources, definition.destinations
-    check_addresses(sources + destinations, user)
-    if {address.place for address in sources} & {address.place for address in destinations}:
-        try:
-            definition.refuse_loop()
-        except LinkStoppedError as error:
-            raise PreconditionFailedError(str(error)) from None
+    def _validate(self, name: str, value: Any, user: User | None) -> None:
+        definition = read_shovel(value)
+        sources, destinations = definition.sources, definition.destinations
+        check_addresses(sources + destinations, user)
+        if {address.place for address in sources} & {address.place for address in destinations}:
+            try:
+                definition.refuse_loop()
+            except LinkStoppedError as error:
+                raise PreconditionFailedError(str(error)) from None
+        self._site.refuse_circle((SHOVEL, name), _leg(name, definition))

@@ -1,5 +1,6 @@
 """The parameter `shovel`: RabbitMQ's keys, and ours for what it lacks."""
 
+import re
 from typing import Annotated, Any, Final, Literal
 
 import msgspec
@@ -21,6 +22,7 @@ from .definitions import (
     check_names,
     check_tables,
     read,
+    texts,
 )
 from .errors import feeds_itself
 
@@ -31,6 +33,7 @@ _OLDER_KEYS: Final = {
     "add-timestamp-header": "dest-add-timestamp-header",
     "publish-properties": "dest-publish-properties",
 }
+_HOST: Final = re.compile(r"^([^/]*//(?:[^/]*@)?)[^/?]*")
 
 Protocol = Literal["amqp091", "local"]
 
@@ -70,12 +73,16 @@ class ShovelDefinition(Definition, kw_only=True):
     rate: Annotated[float, msgspec.Meta(ge=0.001, le=1e12)] | None = None
 
     @property
+    def source_uris(self) -> list[str]:
+        return _uris(self.src_uri, self.src_protocol)
+
+    @property
     def sources(self) -> list[Address]:
-        return _ends(self.src_uri, self.src_protocol)
+        return addresses(self.source_uris)
 
     @property
     def destinations(self) -> list[Address]:
-        return _ends(self.dest_uri, self.dest_protocol)
+        return addresses(_uris(self.dest_uri, self.dest_protocol))
 
     @property
     def source_name(self) -> str:
@@ -84,6 +91,27 @@ class ShovelDefinition(Definition, kw_only=True):
     @property
     def destination_name(self) -> str | None:
         return self.dest_stream or self.dest_queue or self.dest_name or self.dest_exchange
+
+    @property
+    def destination_queue(self) -> str | None:
+        """The queue or stream that every message goes to, if the definition shows that."""
+        by_default_exchange = self.dest_exchange_key if self.dest_exchange == "" else None
+        return self.dest_stream or self.dest_queue or self.dest_name or by_default_exchange
+
+    @property
+    def reads_natively(self) -> bool:
+        """Whether the source is a stream that is reached by the Stream protocol. One on this broker always is."""
+        return bool(self.src_stream) and all(each.is_local or not each.is_amqp for each in self.sources)
+
+    @property
+    def writes_natively(self) -> bool:
+        return bool(self.dest_stream) and all(each.is_local or not each.is_amqp for each in self.destinations)
+
+    @property
+    def guarantee(self) -> str:
+        if self.reads_natively and self.writes_natively:
+            return "exactly once"
+        return "at least once" if self.ack_mode == "on-confirm" else "at most once"
 
     @property
     def edits(self) -> bool:
@@ -103,19 +131,16 @@ class ShovelDefinition(Definition, kw_only=True):
         queue = self.src_stream or self.src_queue
         if self.destination_name is None and self.dest_exchange_key is None:
             raise feeds_itself("it has no destination, so each message would go where it came from")
-        by_default_exchange = self.dest_exchange_key if self.dest_exchange == "" else None
-        if queue and queue in (self.dest_stream, self.dest_queue, self.dest_name, by_default_exchange):
+        if queue and queue == self.destination_queue:
             raise feeds_itself(f"{queue!r} is both its source and its destination")
         same_key = self.dest_exchange_key in (None, self.src_exchange_key) or self.src_exchange_key == "#"
         if self.src_exchange and self.src_exchange in (self.dest_exchange, self.dest_name) and same_key:
             raise feeds_itself(f"exchange {self.src_exchange!r} is both its source and its destination")
 
 
-def _ends(uris: Uris, protocol: Protocol) -> list[Address]:
-    found = addresses(uris)
-    if protocol == "local":  # As in RabbitMQ, the host then counts for nothing.
-        return [Address(each.is_amqp, True, each.has_login, each.uri) for each in found]
-    return found
+def _uris(uris: Uris, protocol: Protocol) -> list[str]:
+    """As in RabbitMQ, the host counts for nothing with the protocol `local`."""
+    return [_HOST.sub(r"\1", uri.strip()) if protocol == "local" else uri for uri in texts(uris)]
 
 
 def read_shovel(value: Any) -> ShovelDefinition:
@@ -127,9 +152,12 @@ def read_shovel(value: Any) -> ShovelDefinition:
         # RabbitMQ exports an empty object as an empty list.
         value = {key: item for key, item in value.items() if item != [] or key.endswith("uri")}
     it = read(value, ShovelDefinition)
+    if it.src_stream and it.dest_name and it.dest_stream is None:
+        it.dest_stream, it.dest_name = it.dest_name, None
     sources = [it.src_stream, it.src_queue, it.src_exchange]
     destinations = [it.dest_stream, it.dest_queue, it.dest_name, it.dest_exchange]
     stream_only = {"src-start", "src-hold"} & value.keys()
+    amqp_only = it.src_queue_args or it.src_consumer_args or it.src_consumer_name or it.src_prefetch_count is not None
     faults = {
         "give exactly one of src-stream, src-queue and src-exchange": sources.count(None) != 2 or not it.source_name,
         "give at most one of dest-stream, dest-queue, dest-exchange and dest-name": destinations.count(None) < 3,
@@ -138,6 +166,10 @@ def read_shovel(value: Any) -> ShovelDefinition:
         "src-delete-after cannot be a count with no-ack": isinstance(it.src_delete_after, int)
         and it.ack_mode == "no-ack",
         "src-start and src-hold need src-stream": stream_only and not it.src_stream,
+        "src-prefetch-count, src-consumer-args, src-consumer-name and src-queue-args are for AMQP consumers: "
+        "name the stream with src-queue to read it as one": amqp_only and it.reads_natively,
+        "a stream is copied to a stream exactly once, so ack-mode must be on-confirm": it.ack_mode != "on-confirm"
+        and it.guarantee == "exactly once",
     }
     for fault, is_present in faults.items():
         if is_present:
@@ -146,8 +178,6 @@ def read_shovel(value: Any) -> ShovelDefinition:
     check_tables(it.src_queue_args, it.src_consumer_args, it.dest_queue_args)
     _check_properties(it.dest_publish_properties)
     parse_position(it.src_start)
-    if it.src_stream and it.dest_name:
-        it.dest_stream, it.dest_name = it.dest_name, None
     return it
 
 

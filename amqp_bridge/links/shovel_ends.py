@@ -18,8 +18,8 @@ from .amqp.declare import ensure_queue, exchange_type, has_exchange, is_same_pla
 from .amqp.sink import AmqpSink
 from .amqp.source import PREFETCH_DEFAULT, STREAM_OFFSET, QueueSource
 from .attempt import Attempt
-from .definitions import texts
 from .errors import AmqpRefusedError, LinkError, LinkStoppedError, feeds_itself
+from .loops import fed_by
 from .rows import Leftover
 from .stream.source import StreamSource
 
@@ -80,7 +80,7 @@ class AmqpInlet:
         if it.src_exchange_all and self.exchange_type == "direct":
             raise LinkStoppedError(f"Exchange {exchange!r} is direct, so no key matches all its messages: give one.")
         key = "#" if it.src_exchange_all else it.src_exchange_key
-        await shovel.will_leave(Leftover("queue", self.queue, "", texts(it.src_uri), "/", shovel.setter))
+        await shovel.will_leave(Leftover("queue", self.queue, "", tuple(it.source_uris), "/", shovel.setter))
         self._depth = await ensure_queue(client, self.queue, it.src_queue_args)
         await client.once(m.QueueBind(queue=self.queue, exchange=exchange, routing_key=key), m.QueueBindOk)
         if row.bound_key is not None and row.bound_key != key:
@@ -143,11 +143,12 @@ class AmqpOutlet:
             raise LinkError(f"{self._client.address.title} has no exchange {self._exchange!r}.")
 
     def _refuse_return(self, parcels: list[Parcel], vhost: VirtualHost, source: str) -> None:
+        sources = fed_by(self._shovel.site.broker, vhost.name, source)
         for address, parcel in {parcel.address: parcel for parcel in parcels}.items():
             exchange, key = split_address(address)
             if exchange in vhost.router.exchanges:
                 route = vhost.router.route(exchange, [key], lambda: decode_properties(parcel.properties))  # noqa: B023
-                if source in route.names:
+                if not sources.isdisjoint(route.names):
                     raise feeds_itself(f"exchange {exchange!r} routes the key {key!r} back to {source!r}")
 
 

@@ -1,13 +1,17 @@
 """The links of one virtual host, and their rows."""
 
+from collections.abc import Mapping
 from functools import partial
 
 from ...streams.broker import Broker
 from ...streams.cursor import Cursor
+from ...streams.errors import PreconditionFailedError
 from ...streams.table import Table
 from ...streams.vhost import VirtualHost
 from .dial import Dial
+from .errors import feeds_itself
 from .link import Link
+from .loops import Leg, way_back
 from .rows import LinkRow
 from .sweeper import Sweeper
 
@@ -15,7 +19,10 @@ Key = tuple[str, ...]
 
 
 class Site:
-    def __init__(self, broker: Broker, vhost: VirtualHost, dial: Dial, sweeper: Sweeper) -> None:
+    def __init__(
+        self, broker: Broker, vhost: VirtualHost, dial: Dial, sweeper: Sweeper, sites: Mapping[str, "Site"]
+    ) -> None:
+        self._sites = sites
         self.broker = broker
         self.commits = broker.commits
         self.vhost = vhost
@@ -37,6 +44,15 @@ class Site:
     def store(self, key: Key, row: LinkRow) -> None:
         if self._rows.get(key) is row:  # A link that was removed may still be finishing.
             self._table.put(key, row)
+
+    def refuse_circle(self, key: Key, leg: Leg | None) -> None:
+        """Raise if a link with this key, in place of any that has it now, would get its own messages back."""
+        replaced = self.links.get(key)
+        others = (link for site in self._sites.values() for link in site.links.values() if link is not replaced)
+        titles = leg and way_back(self.broker, leg, (link.leg for link in others if link.leg))
+        if titles is not None:
+            how = f"the {' and the '.join(titles)} would bring its messages back"
+            raise PreconditionFailedError(str(feeds_itself(how if titles else "it reads what it writes to")))
 
     def start(self, link: Link) -> None:
         """Run a link, in place of any that has its key."""

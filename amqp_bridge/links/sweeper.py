@@ -14,7 +14,6 @@ from ...protocol.stream.extension import Release
 from ...streams.broker import Broker
 from ...streams.client.errors import ClientError, StreamNotFoundError, check
 from ...streams.table import Table
-from .address import parse_address
 from .attempt import Attempt, run_attempt
 from .dial import Dial
 from .rows import Leftover
@@ -50,7 +49,7 @@ class Sweeper:
     def forget(self, wanted: Leftover) -> None:
         """A new link has a use for it."""
         for link_id, row in self._rows.items():
-            kept = [each for each in row.leftovers if each.target != wanted.target or not _same_place(each, wanted)]
+            kept = [each for each in row.leftovers if not each.is_same(wanted)]
             if kept != row.leftovers:
                 row.leftovers = kept
                 self._table.put((link_id,), row)
@@ -77,7 +76,9 @@ class Sweeper:
                 gives_up = commits.clock() - row.since > _GIVE_UP_MS
                 if gives_up or not tries:
                     plan = "Giving up" if gives_up else "Trying again for a week"
-                    _logger.warning("Cannot delete the %s %r of a removed link. %s %s.", *first.target[:2], error, plan)
+                    _logger.warning(
+                        "Cannot delete the %s %r of a removed link. %s %s.", first.kind, first.name, error, plan
+                    )
                 if gives_up:
                     break
             self._tried(link_id)
@@ -92,13 +93,8 @@ class Sweeper:
             tried.set()
 
 
-def _same_place(one: Leftover, other: Leftover) -> bool:
-    ones, others = ({parse_address(uri, each.vhost).place for uri in each.uris} for each in (one, other))
-    return bool(ones & others)
-
-
 async def _delete(leftover: Leftover, attempt: Attempt) -> None:
-    address = attempt.pick([parse_address(uri, leftover.vhost) for uri in leftover.uris])
+    address = attempt.pick(leftover.addresses)
     if leftover.kind == "cursor":
         with suppress(StreamNotFoundError):
             connection = await attempt.stream_leader(address, leftover.stream, "read")

@@ -15,6 +15,16 @@ AMQP_PREFIX: Final = b"LINK"
 CURSOR_KINDS: Final = ("shovel", "mirror")
 
 
+def shovel_reference(name: str, link_id: str, source_uid: str, epoch: int) -> str:
+    """A shovel's name as a publisher. Under an old one, a new source's or a reset's messages would be dropped."""
+    return f"shovel:{name[:40]}:{link_id}:{source_uid}:{epoch}"
+
+
+def source_uids(references: list[str]) -> list[str]:
+    """Of those publishers that are shovels."""
+    return [each.split(":")[-2] for each in references if each.startswith("shovel:")]
+
+
 class Inspect(Request):
     stream: str
     with_groups: bool = False
@@ -27,6 +37,8 @@ class InspectResponse(Response):
     arguments: bytes = b""
     """As declared, in an AMQP field table."""
     groups: dict[str, U64] = field(default_factory=dict)
+    fed_from: list[str] = field(default_factory=list)
+    """The uids of the streams that shovels are copying into this one."""
 
 
 class Hold(Request):

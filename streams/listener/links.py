@@ -39,7 +39,8 @@ class LinkEnd:
             case x.Inspect():
                 stream = self._stream("read", command.stream)
                 row, groups = stream.row, group_positions(stream) if command.with_groups else {}
-                facts = row.uid, stream.first_offset, stream.next_offset, row.arguments, groups
+                fed_from = x.source_uids(stream.sequences.in_use())
+                facts = row.uid, stream.first_offset, stream.next_offset, row.arguments, groups, fed_from
                 connection.send_after_commit(encode(x.InspectResponse(command.correlation_id, Code.OK, *facts)))
             case x.Hold() if self.follower is None:
                 cursor = self._hold(command)

@@ -18,16 +18,17 @@ from support.programs import eventually
 from support.servers import rabbitmq_server
 from tailrace.protocol.amqp091 import methods as m
 
-from .harness import row
+from .harness import row, shared
 
 AREA = "Links"
 ROUND_TRIP_SECONDS = 0.05
 QUEUED = "size=100 props=1 window=1000"
 
 
-@functools.cache
+@shared
 def second_peer(bench):
-    return bench.enter_context(rabbitmq_server("cluster_name = second\n"))
+    with rabbitmq_server("cluster_name = second\n") as server:
+        yield server
 
 
 class Pair(contextlib.ExitStack):

@@ -136,3 +136,12 @@ def test_the_short_way_refuses_itself_as_upstream_and_hides_no_policy(a, b, name
     a.put(f"policies/%2F/{name}", {"pattern": name, "definition": {"max-length": 5}})
     assert "only one policy" in add(b.server.amqp_uri, 400)["reason"]
     assert a.api.get("parameters/federation-upstream") == []
+
+
+def test_removing_an_upstream_clears_every_broker_that_it_has_named(a, b, c, name):
+    a.exchange(name, key="#")
+    for up in (b, c):
+        a.federate(name, "exchanges", up.server.amqp_uri)
+        eventually(lambda up=up: link_queues(up, name))
+    a.api.delete(f"federation/vhost/%2F/{name}-0")
+    eventually(lambda: link_queues(b, name) == link_queues(c, name) == [])

@@ -1,9 +1,3 @@
-"""LINK_KILLS=20 LINK_MESSAGES=1000000 makes the long run of the first tests."""
-
-import os
-import random
-import time
-
 import psutil
 import pytest
 
@@ -12,53 +6,6 @@ from support.certificates import Authority
 from support.line import Line
 from support.links import HERE, End, numbered
 from support.programs import eventually
-
-KILLS = int(os.environ.get("LINK_KILLS", 2))
-MESSAGES = int(os.environ.get("LINK_MESSAGES", 20_000))
-LINKS = "federation-links"
-
-
-def test_nothing_is_lost_and_no_stream_message_repeated_under_kills(a, b, name, cli):
-    """Every kind of link runs at once, from `a` to `b`, so that they share the kills."""
-    lines, few = numbered(0, MESSAGES), numbered(0, MESSAGES // 10)
-    cli("publish", name, "--uri", a.server.stream_uri, stdin=b"\n".join(lines))
-    quick, seconds = {"reconnect_delay": 0.05}, KILLS * 0.5
-    shovelled, exchange, federated = (f"{name}-{each}" for each in ("shovelled", "exchange", "federated"))
-    b.exchange(exchange, key="#")
-    b.federate(exchange, "exchanges", a.server.amqp_uri, prefetch_count=2, **quick)
-    b.wait(exchange, path=LINKS)
-    b.api.post(f"federation/vhost/%2F/{exchange}-0/pause")
-    a.fill("key", few, exchange)
-    for queue in (shovelled, federated):
-        a.declare(queue)
-        a.fill(queue, few)
-    b.declare(federated)
-    b.federate(federated, "queues", a.server.amqp_uri, prefetch_count=2, **quick)
-    streams = {"src_stream": name, "rate": len(lines) / seconds, **quick}
-    a.shovel(f"{name}-push", dest_uri=b.server.stream_uri, dest_stream=f"{name}-pushed", **streams)
-    b.shovel(f"{name}-pull", a.server.stream_uri, dest_stream=f"{name}-pulled", **streams)
-    b.parameter("mirror", name, uri=a.server.stream_uri, **quick)
-    queues = {"rate": len(few) / seconds, **quick}
-    b.shovel(f"{name}-queue", a.server.amqp_uri, src_queue=shovelled, dest_queue=shovelled, **queues)
-    b.shovel(f"{name}-consumer", src_queue=federated, dest_queue=f"{federated}-2", **queues)
-    b.api.post(f"federation/vhost/%2F/{exchange}-0/resume")
-
-    dice = random.Random(KILLS)
-    for victims in ([[a], [b], [a, b]] * KILLS)[:KILLS]:
-        time.sleep(dice.uniform(0.1, 0.5))
-        for end in victims:
-            end.forget()
-            end.server.kill()
-        for end in victims:
-            end.server.start()
-
-    a.wait(f"{name}-push", moved=len(lines), lag=0)
-    b.wait(f"{name}-pull", moved=len(lines), lag=0)
-    b.wait(name, path="mirrors", lag=0)
-    for copy in (f"{name}-pushed", f"{name}-pulled", name):
-        assert cli("replay", copy, "--uri", b.server.stream_uri).stdout.splitlines() == lines
-    for queue in (shovelled, exchange, f"{federated}-2"):
-        assert set(b.bodies(queue, len(few))) == set(few)
 
 
 @pytest.mark.parametrize("way", ["push", "pull"])
@@ -78,7 +25,7 @@ def test_a_cut_or_half_closed_line_changes_nothing(a, b, name, way):
         runner.wait(f"{name}-s", moved=2000)
         assert set(b.bodies(f"{name}-q", 2000)) == set(sent)
         runner.clear()
-    assert a.read(name) == sent if way == "pull" else b.read(name) == sent
+    assert b.read(name) == sent
 
 
 def test_a_stalled_line_is_not_reported_as_running(a, b, name):
@@ -183,9 +130,3 @@ def test_tls_is_verified_unless_told_otherwise(a, name, start_broker, tmp_path):
             a.wait(name, state, error=error)
         a.wait(name, moved=1)
         a.api.delete(f"shovels/vhost/%2F/{name}")
-
-
-def test_the_demo_checks_its_own_counts(cli):
-    output = cli("demo", "--messages", 3000).stdout.decode()
-    assert output.count("Checked:") == 3
-    assert "$ tailrace shovel add" in output

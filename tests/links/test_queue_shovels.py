@@ -169,9 +169,22 @@ def test_a_loop_through_an_exchange_is_stopped(a, name):
         ({"src_queue": "q", "dest_queue": "r", "dest_uri": "amqp://me:***@127.0.0.1:1"}, "real one"),
         ({"src_queue": "q", "dest_queue": "r", "dest_uri": "amqp://127.0.0.1:1?verify=verify_none"}, "amqps"),
         ({"src_stream": "s", "dest_stream": "t", "src_start": "soon"}, "not a position"),
+        ({"src_stream": "s", "dest_stream": "t", "ack_mode": "no-ack"}, "exactly once"),
+        ({"src_stream": "s", "dest_queue": "q", "src_consumer_args": {"x-stream-offset": 5}}, "src-queue"),
     ],
 )
 def test_a_bad_definition_is_refused(a, name, keys, text):
     reason = a.shovel(name, status=400, **keys)["reason"]
     assert text in reason
     assert "hush" not in reason
+
+
+def test_a_shovel_behind_a_single_active_consumer_says_so(a, name):
+    a.declare(name, single_active_consumer=True)
+    a.amqp.channel.basic_qos(prefetch_count=1)
+    a.amqp.consume(name)
+    a.fill(name, numbered(0, 5))
+    a.shovel(name, "amqp://127.0.0.1:1", LOCAL, src_protocol="local", src_queue=name, dest_queue=f"{name}-2")
+    a.wait(name, "blocked", error="single active consumer", moved=0)
+    a.forget()
+    a.wait(name, moved=5)

@@ -172,3 +172,29 @@ def test_a_stream_read_over_amqp_resumes_where_it_stopped(a, far, name):
     far.append(name, numbered(50, 70))
     a.api.post(f"shovels/vhost/%2F/{name}/resume")
     assert a.bodies(name, 70) == numbered(0, 70)
+
+
+def test_a_stream_with_added_headers_is_still_copied_exactly_once(a, b, name):
+    a.append(name, numbered(0, 300), colour)
+    keys = {"dest_add_forward_headers": True, "dest_queue_args": {"x-max-age": "7D", "x-max-length-bytes": 10**9}}
+    a.shovel(name, "amqp://", b.server.stream_uri, src_stream=name, dest_stream=name, **keys)
+    a.wait(name, moved=300, guarantee="exactly once")
+    assert b.read(name) == numbered(0, 300)
+    assert b.read(name, filter_values=["blue"]) == numbered(0, 300)[1::3]
+    assert all(b"x-shovelled" in entry for _, _, entry in b.entries(name))
+    assert keys["dest_queue_args"].items() <= b.api.get(f"queues/%2F/{name}")["arguments"].items()
+    b.delete(name)  # Only a link that publishes under a name can tell.
+    a.wait(name, "error", error="recreated at the destination")
+
+
+def test_shovels_that_would_feed_each_other_are_refused(a, b, name):
+    ends = {"src_stream": name, "dest_stream": name}
+    a.append(name, numbered(0, 10))
+    a.shovel(f"{name}-out", dest_uri=b.server.stream_uri, **ends)
+    a.wait(name, moved=10)
+    assert f"shovel '{name}-out'" in a.shovel(f"{name}-in", b.server.stream_uri, status=400, **ends)["reason"]
+    b.shovel(name, dest_uri=a.server.stream_uri, **ends)
+    b.wait(name, "error", error="feed itself", moved=0)
+    a.declare(f"{name}-workers", source_stream=name)
+    assert "feed itself" in a.shovel(name, src_queue=f"{name}-workers", dest_stream=name, status=400)["reason"]
+    assert a.read(name) == b.read(name) == numbered(0, 10)

@@ -6,7 +6,7 @@ import click
 
 from .admin import Admin
 from .links import COLUMNS, add_controls, add_link, one_of
-from .manners import json_option, print_rows
+from .manners import json_option, print_rows, tell
 from .options import position_text, uri_option
 
 
@@ -64,7 +64,10 @@ def add(
             f"dest-{as_kind or ('stream' if stream else 'name')}": subject if as_name is None else as_name,
             "rate": rate,
         }
-        add_link(admin, "shovels", "Shovel", name, {"value": {k: v for k, v in value.items() if v is not None}})
+        given = {key: each for key, each in value.items() if each is not None}
+        for link in add_link(admin, "shovels", "Shovel", name, {"value": given}):
+            if link.get("src_stream") and link.get("dest_stream") and link["guarantee"] != "exactly once":
+                tell("Over amqp:// a failure can repeat messages. With rabbitmq-stream:// each is copied exactly once.")
 
 
 @shovel.command("list")

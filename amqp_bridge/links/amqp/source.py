@@ -40,6 +40,10 @@ class QueueSource(Source[Parcel]):
         self._mark = Watermark()
         self._places: deque[tuple[int, int]] = deque()
         """For each batch from a stream, its last tag and the offset after it."""
+        self._expects_all = False
+        """It has a consumer on a queue, so a message that is ready there should come."""
+        self._starved_at: int | None = None
+        """How many had been received when messages were seen waiting in vain."""
 
     async def open(self, prefetch: int) -> None:
         self.channel = await self._client.channel()
@@ -52,8 +56,10 @@ class QueueSource(Source[Parcel]):
         await self.channel.ask(
             m.BasicConsume(queue=self._queue, consumer_tag=tag, arguments=arguments), m.BasicConsumeOk
         )
+        self._expects_all = STREAM_OFFSET not in arguments
 
     async def cancel(self, tag: str) -> None:
+        self._expects_all, self._starved_at = False, None
         await self.channel.ask(m.BasicCancel(tag), m.BasicCancelOk)
 
     def has_items(self) -> bool:
@@ -85,6 +91,11 @@ class QueueSource(Source[Parcel]):
     def lag(self) -> int:
         return max(self._total, self._received) - self._settled
 
+    def obstacle(self) -> str | None:
+        if self._starved_at != self._received:
+            return None
+        return f"Queue {self._queue!r} has messages and gives the link none: another is its single active consumer."
+
     def _deliver(self, parcels: list[Parcel]) -> None:
         self._inbox.append(parcels)
         self._received += len(parcels)
@@ -98,12 +109,16 @@ class QueueSource(Source[Parcel]):
 
     async def _watch_depth(self) -> None:
         while True:
+            settled, was_expecting = self._settled, self._expects_all
             await trio.sleep(_DEPTH_SECONDS)
             declared = await self.channel.ask(m.QueueDeclare(queue=self._queue, passive=True), m.QueueDeclareOk)
             if self._row is not None and self._row.position is not None and self._received == self._settled:
                 self._total = self._received  # A stream's count takes no notice of its readers.
             else:
                 self._total = self._received + declared.message_count
+            is_passed_over = was_expecting and self._expects_all and declared.consumer_count > 1
+            is_starved = is_passed_over and self._total > self._received == settled
+            self._starved_at = self._received if is_starved else None
 
 
 def _stream_offset(parcel: Parcel) -> int | None:

@@ -1,11 +1,13 @@
-"""A stream at one end of a link whose other end speaks AMQP."""
+"""A stream's pieces as AMQP messages: for a link whose other end speaks AMQP, or which edits messages."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import Final
 
 from ....protocol.amqp091.parcels import Parcel
 from ....protocol.convert.to_amqp10 import ToAmqp10
-from ....protocol.stream.pieces import Piece
+from ....protocol.stream.chunk import ChunkBuilder, filter_values
+from ....protocol.stream.pieces import Piece, pieces_of
 from ...crossing.entries import EntryConverter
 from ..pump import Sink, Source
 from ..watermark import Watermark
@@ -81,3 +83,25 @@ class MessagesToStream(Sink[Parcel]):
         done = self._sent[:count]
         del self._sent[:count]
         self.on_done(done)
+
+
+class PieceEditor:
+    """Lets `edit` change a stream's messages on their way to another. They keep their offsets and filter values."""
+
+    def __init__(self, stream: str, edit: Callable[[list[Parcel]], None]) -> None:
+        self._reader = EntryConverter(stream)
+        self._writer = ToAmqp10()
+        self._edit = edit
+
+    def apply(self, pieces: list[Piece]) -> list[Piece]:
+        edited: list[Piece] = []
+        for piece in pieces:
+            self._edit(parcels := to_parcels(self._reader, piece, 0))
+            data, builder = piece.payload, ChunkBuilder()
+            values, numbers_at = filter_values(data, 0)
+            for parcel in parcels:
+                at = numbers_at + 2 * parcel.tag
+                value = values[int.from_bytes(data[at : at + 2])] if numbers_at else b""
+                builder.add_message(self._writer.convert(parcel.address, parcel.properties, parcel.body), value)
+            edited += pieces_of(builder, piece.first_offset, piece.timestamp)
+        return edited

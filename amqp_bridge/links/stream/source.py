@@ -263,7 +263,7 @@ class StockSource(StreamSource):
             self.bounds = await offsets.bounds(self.connection, self.stream)
 
 
-async def inspect(connection: Connection, stream: str, with_groups: bool) -> x.InspectResponse:
+async def inspect(connection: Connection, stream: str, with_groups: bool = False) -> x.InspectResponse:
     facts = await connection.ask(x.Inspect(0, stream, with_groups), x.InspectResponse)
     check(facts.code, stream, "read")
     return facts

@@ -48,7 +48,7 @@ def show_link(call: Call, link: Link) -> Json:
         shown |= {key.replace("-", "_"): name for key, name in ends_of(it).items()}
         shown |= {"type": "dynamic", "src_uri": str(link.sources[0]), "dest_uri": str(link.destinations[0])}
         shown |= {"src_protocol": it.src_protocol, "dest_protocol": it.dest_protocol, "rate": it.rate}
-        shown |= {"forwarded": status.moved, "reason": status.error}
+        shown |= {"forwarded": status.moved, "reason": status.error, "guarantee": it.guarantee}
     elif isinstance(link, Mirror):
         shown |= {"uri": str(link.sources[0]), "source_stream": link.source_stream}
     elif isinstance(link, FederationLink):
