@@ -12,6 +12,7 @@ DECODED_VALUES_MAX: Final = 2**20
 HEADERS_BYTES_MAX: Final = TABLE_BYTES_MAX // 2  # Leaves room for the headers that a broker adds.
 PATTERN_BYTES_MAX: Final = 16 * 2**10
 PASSWORD_BYTES_MAX: Final = 4096
+HTTP_HEAD_BYTES_MAX: Final = 64 * 1024
 HTTP_BODY_BYTES_MAX: Final = 2**20
 HTTP_LARGE_BODY_BYTES_MAX: Final = 32 * 2**20  # For messages and definitions.
 HTTP_MESSAGES_MAX: Final = 10_000  # Taken or loaded in one request.

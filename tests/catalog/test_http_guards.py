@@ -150,3 +150,16 @@ def test_a_refused_request_does_not_stay_stuck_on_its_unread_body(broker):
         raw.sendall(head + b"1\r\nx\r\n" * 100)
         with raw.makefile("rb") as reply:
             assert reply.read().startswith(b"HTTP/1.1 401")  # Reading ends only when the broker closes.
+
+
+def test_one_connection_takes_pipelined_requests_head_and_expect(broker, vhost):
+    common = f"HTTP/1.1\r\nHost: localhost\r\n{LOGIN}\r\n"
+    with socket.create_connection((broker.host, broker.http_port), timeout=20) as raw, raw.makefile("rb") as reply:
+        raw.sendall(f"PUT /api/exchanges/{vhost}/x {common}Expect: 100-continue\r\nContent-Length: 2\r\n\r\n".encode())
+        assert reply.readline().startswith(b"HTTP/1.1 100")
+        listing = f"/api/exchanges/{vhost}?name=x&columns=name {common}"
+        raw.sendall(f"{{}}HEAD {listing}\r\nGET {listing}\r\nGET {listing}Connection: close\r\n\r\n".encode())
+        text = reply.read()
+    assert re.findall(rb"HTTP/1.1 (\d+)", text) == [b"201", b"200", b"200", b"200"]
+    assert text.count(b'[{"name":"x"}') == 2
+    assert b" 400 " in exchange(broker, f"PUT /api/exchanges/{vhost}/y {common}Transfer-Encoding: chunked\r\n\r\n?\r\n")

@@ -3,18 +3,19 @@
 import contextlib
 import inspect
 import logging
+import ssl
 from typing import TYPE_CHECKING, Final
 from urllib.parse import unquote_to_bytes
 
 import trio
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from ...protocol.errors import PeerError
 from ...protocol.limits import HTTP_BODIES_MAX, HTTP_BODY_BYTES_MAX, HTTP_LARGE_BODIES_MAX, HTTP_LARGE_BODY_BYTES_MAX
 from ...streams.errors import BrokerError, NotFoundError
-from . import guards
+from . import guards, transport
 from .call import Call
 from .listing import Listing, pick_columns
 from .replies import HttpError, bad_request, error_reply, json_reply
@@ -48,10 +49,10 @@ class Application:
         patterns = [(route.path.strip("/").split("/"), route) for route in routes]
         self._patterns = sorted(patterns, key=lambda item: [word.startswith("{") for word in item[0]])
 
+    async def converse(self, accepted: trio.SocketStream, tls: ssl.SSLContext | None) -> None:
+        await transport.converse(self, accepted, tls)
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            await send({"type": "websocket.close"})
-            return
         try:
             response = await self._respond(Request(scope, receive))
         except (HttpError, BrokerError, PeerError) as error:
@@ -63,7 +64,7 @@ class Application:
             response = error_reply(HttpError(500, "internal_error", "See the broker's log."))
         for name, value in _HEADERS.items():
             response.headers.setdefault(name, value)
-        await _send(response, scope, receive, send)
+        await response(scope, receive, send)
 
     async def _respond(self, request: Request) -> Response:
         broker = self._api.broker
@@ -118,22 +119,3 @@ class Application:
 
 def _may_be_large(request: Request) -> bool:
     return "content-length" not in request.headers or int(request.headers["content-length"]) > HTTP_BODY_BYTES_MAX
-
-
-async def _send(response: Response, scope: Scope, receive: Receive, send: Send) -> None:
-    """Discards any body that is left, since hypercorn would wait for ever to hand it over."""
-    gone = trio.Event()
-
-    async def discard() -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
-        gone.set()
-
-    async def wait_until_gone() -> Message:
-        await gone.wait()
-        return {"type": "http.disconnect"}
-
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(discard)
-        await response(scope, wait_until_gone, send)
-        nursery.cancel_scope.cancel()

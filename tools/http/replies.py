@@ -36,17 +36,19 @@ class Streamed(Response):
         self._pieces = pieces
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def watch() -> None:
-            await receive()  # The body is dealt with, so this can only be the disconnection.
-            nursery.cancel_scope.cancel()
-
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         async with aclosing(self._pieces), trio.open_nursery() as nursery:
-            nursery.start_soon(watch)
+            nursery.start_soon(cancel_on_disconnect, receive, nursery.cancel_scope)
             async for piece in self._pieces:
                 await send({"type": "http.response.body", "body": piece, "more_body": True})
+            await send({"type": "http.response.body"})
             nursery.cancel_scope.cancel()
-        await send({"type": "http.response.body"})
+
+
+async def cancel_on_disconnect(receive: Receive, scope: trio.CancelScope) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+    scope.cancel()
 
 
 def bad_request(reason: str) -> HttpError:

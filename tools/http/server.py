@@ -18,7 +18,7 @@ from .rates import Rates
 from .sync_times import SyncTimes
 
 if TYPE_CHECKING:
-    from .transport import Transport
+    from .app import Application
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class HttpApi:
         """Set by a program that lets administrators stop it."""
         self.loopback_only: dict[str, bool] = {}
         """By the listeners' protocol, `http` or `prometheus`; likewise the next."""
-        self._transports: dict[str, Transport] = {}
+        self._apps: dict[str, Application] = {}
         self._loading = trio.Lock()
         self._open = 0
         broker.commits.turns.spawn(self.rates.run)
@@ -55,10 +55,10 @@ class HttpApi:
         self._open += 1
         try:
             async with self._loading:
-                if listener.protocol not in self._transports:
-                    module = await trio.to_thread.run_sync(importlib.import_module, ".transport", __package__)
-                    self._transports[listener.protocol] = module.Transport(self, listener.protocol)
-            await self._transports[listener.protocol].converse(stream, listener.tls)
+                if listener.protocol not in self._apps:
+                    module = await trio.to_thread.run_sync(importlib.import_module, ".app", __package__)
+                    self._apps[listener.protocol] = module.Application(self, listener.protocol)
+            await self._apps[listener.protocol].converse(stream, listener.tls)
         except Exception as error:  # Whatever one peer provokes must end that connection alone.
             logger.warning("An HTTP connection failed: %r", error)
         finally:

@@ -12,7 +12,7 @@ from ....segments.capture import DivergedError, Failed, Holdings, frame
 from ....segments.record import FORMAT_VERSION
 from ....streams.capture import capture_store
 from ..call import Call, Json
-from ..replies import HttpError, bad_request, error_reply
+from ..replies import HttpError, bad_request, cancel_on_disconnect, error_reply
 from ..routes import ADMINISTER, Route
 
 logger = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ class _Copy(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(_cancel_on_disconnect, receive, nursery.cancel_scope)
+            nursery.start_soon(cancel_on_disconnect, receive, nursery.cancel_scope)
             try:
                 await self._send(send)
             except DivergedError as error:
@@ -49,12 +49,6 @@ class _Copy(Response):
                     break
                 await send({"type": "http.response.body", "body": data, "more_body": True})
             await send({"type": "http.response.body", "body": data})
-
-
-async def _cancel_on_disconnect(receive: Receive, scope: trio.CancelScope) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
-    scope.cancel()
 
 
 def _describe(call: Call) -> Json:
