@@ -49,7 +49,7 @@ class _InnerSocket(socket.socket):
     def getsockname(self) -> tuple[str, int]:
         return "127.0.0.1", 0
 
-    def setsockopt(self, level: int, *rest: Any) -> None:  # type: ignore[override]
+    def setsockopt(self, level: int, *rest: Any) -> None:
         if level != socket.IPPROTO_TCP:
             super().setsockopt(level, *rest)
 

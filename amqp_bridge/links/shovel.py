@@ -144,7 +144,7 @@ class _Edits:
         self._definition = it = shovel.definition
         self._clock = shovel.site.commits.clock
         self._second = 0
-        self._editor = HeaderEditor(self._edit)
+        self._editor = HeaderEditor(self._edit, ["x-shovelled", "x-shovelled-timestamp"])
         facts = {
             "shovelled-by": shovel.site.broker.cluster_name,
             "shovel-type": "dynamic",

@@ -30,11 +30,12 @@ def test_an_exchange_draws_what_its_bindings_want(pair, name):
     down.federate(name, "exchanges", up.server.amqp_uri)
     eventually(lambda: upstream_keys(up, name) == ["red.*"])
     up.fill("blue.1", [b"unwanted"], name)
-    up.fill("red.1", numbered(0, 100), name, user_id="guest")
+    up.fill("red.1", numbered(0, 100), name, user_id="guest", headers={"trace": [1, "x"]})
     arrived = down.take(name, 100)
     assert [body for _, _, body in arrived] == numbered(0, 100)
     method, properties, _ = arrived[0]
     assert (method.exchange, method.routing_key, properties.user_id) == (name, "red.1", None)
+    assert properties.headers["trace"] == [1, "x"]
     [visit] = properties.headers["x-received-from"]
     assert (visit["cluster-name"], visit["exchange"]) == (up.api.get("cluster-name")["name"], name)
     assert "guest" not in visit["uri"]

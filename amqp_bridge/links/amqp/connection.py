@@ -58,6 +58,7 @@ class Channel:
 
     async def ask_all(self, requests: Sequence[m.Method | None], kind: type[_Answer]) -> _Answer:
         """Send requests that each get a reply, and return the last reply. None only waits for one."""
+        slot: list[m.Method] = []
         for request in requests:
             if request is not None:
                 self.tell(request)

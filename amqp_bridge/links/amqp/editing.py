@@ -1,13 +1,16 @@
-"""Changing messages on their way. Most of a link's messages have the same headers, so each result is remembered."""
+"""Changing messages on their way. An edit is the same for most of a link's messages, so each is worked out once."""
 
 # Compiled with mypyc.
 
 from collections.abc import Callable
 from typing import Final
 
+from librt.strings import BytesWriter, write_u32_be
+from mypy_extensions import u32
+
 from ....protocol.amqp091.parcels import Parcel, headers_span, with_headers
 from ....protocol.amqp091.properties import decode_properties, encode_properties
-from ....protocol.amqp091.tables import Table, Value, decode_table, encode_table
+from ....protocol.amqp091.tables import Table, Value, decode_table, encode_short_string, encode_table
 
 _MEMO_BYTES_MAX: Final = 2**18
 _HAS_USER_ID: Final = 0x10  # In the second byte of the flags.
@@ -16,11 +19,13 @@ _HAS_USER_ID: Final = 0x10  # In the second byte of the flags.
 class HeaderEditor:
     """`edit` changes a message's headers in place, or returns False to withhold the message.
 
-    It may depend on the headers, on whether the message is redelivered and, if `by_address`, on its address.
+    It reads and writes only the headers in `names`. It may also depend on whether the message is redelivered and,
+    if `by_address`, on its address.
     """
 
-    def __init__(self, edit: Callable[[Table, Parcel], bool], by_address: bool = False) -> None:
+    def __init__(self, edit: Callable[[Table, Parcel], bool], names: list[str], by_address: bool = False) -> None:
         self._edit = edit
+        self._names = [encode_short_string(name) for name in names]
         self._by_address = by_address
         self._memo: dict[bytes, bytes] = {}
         self._memo_bytes = 0
@@ -36,21 +41,45 @@ class HeaderEditor:
         for parcel in parcels:
             start, end = headers_span(parcel.properties)
             headers = parcel.properties[start:end]
-            key = (b"r" if parcel.redelivered else b"f") + (parcel.address if self._by_address else b"") + headers
-            edited = self._memo.get(key)
-            if edited is None:
-                table = decode_table(headers) if headers else {}
-                edited = encode_table(table) if self._edit(table, parcel) else b""
-                if self._memo_bytes > _MEMO_BYTES_MAX:
-                    self.forget()
-                self._memo[key] = edited
-                self._memo_bytes += len(key) + len(edited)
+            if self._concerns(headers):
+                edited = self._edited(headers, parcel)
+            else:  # It can only add to these headers, which need not be decoded for that.
+                edited = self._edited(b"", parcel)
+                if edited and headers:
+                    edited = _joined(headers, edited)
             if edited:
                 parcel.properties = with_headers(parcel.properties, start, end, edited)
                 kept.append(parcel)
             else:
                 withheld.append(parcel)
         return kept, withheld
+
+    def _concerns(self, headers: bytes) -> bool:
+        for name in self._names:  # noqa: SIM110
+            if name in headers:
+                return True
+        return False
+
+    def _edited(self, headers: bytes, parcel: Parcel) -> bytes:
+        """Empty if the message is withheld."""
+        key = (b"r" if parcel.redelivered else b"f") + (parcel.address if self._by_address else b"") + headers
+        edited = self._memo.get(key)
+        if edited is None:
+            table = decode_table(headers) if headers else {}
+            edited = encode_table(table) if self._edit(table, parcel) else b""
+            if self._memo_bytes > _MEMO_BYTES_MAX:
+                self.forget()
+            self._memo[key] = edited
+            self._memo_bytes += len(key) + len(edited)
+        return edited
+
+
+def _joined(table: bytes, other: bytes) -> bytes:
+    out = BytesWriter()
+    write_u32_be(out, u32(len(table) + len(other) - 8))
+    out.write(table[4:])
+    out.write(other[4:])
+    return out.getvalue()
 
 
 def trail(headers: Table, name: str) -> list[Table]:

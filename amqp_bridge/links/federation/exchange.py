@@ -55,7 +55,8 @@ class ExchangeLink(FederationLink):
             await self._rebind(attempt, far, channel, queue)
             await source.consume({})
             to_local = partial(readdress, exchange=encode_short_string(self.local_name), key=None)
-            await self.forward(attempt, source, sink, HeaderEditor(partial(self._stamp, far)), to_local)
+            editor = HeaderEditor(partial(self._stamp, far, str(far.address)), [RECEIVED_FROM])
+            await self.forward(attempt, source, sink, editor, to_local)
         finally:
             self._bindings = None
 
@@ -129,11 +130,11 @@ class ExchangeLink(FederationLink):
             await far.once(declare(type="fanout"), m.ExchangeDeclareOk)  # `_stamp` then does all the withholding.
         await spare.aclose()
 
-    def _stamp(self, far: AmqpClient, headers: Table, parcel: Parcel) -> bool:
+    def _stamp(self, far: AmqpClient, uri: str, headers: Table, parcel: Parcel) -> bool:
         if not may_pass(headers, self.upstream.max_hops, self.site.broker.cluster_name, self.site.vhost.name):
             return False
         visit: Table = {
-            "uri": str(far.address),
+            "uri": uri,
             "exchange": self.upstream_name,
             "redelivered": parcel.redelivered,
             "cluster-name": far.cluster_name,

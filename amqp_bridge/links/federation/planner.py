@@ -1,5 +1,6 @@
 """Starts and removes federation links, as policies, upstreams, exchanges and queues come and go."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,7 @@ from ..site import Key, Site
 from .base import FEDERATION, PURPOSE, FederationLink
 from .exchange import ExchangeLink
 from .queue import QueueLink
-from .upstream import UPSTREAM, UPSTREAM_SET, read_set, read_upstream, selected
+from .upstream import UPSTREAM, UPSTREAM_SET, Upstream, read_set, read_upstream, selected
 
 
 class Federation:
@@ -71,12 +72,12 @@ class Federation:
 
     def _reconcile(self, make: type[FederationLink], name: str, policy_kind: str | None) -> None:
         site, parameters = self._site, self._vhost.parameters
-        wanted = {}
+        wanted: dict[Key, tuple[Upstream, str | None, Callable[[], FederationLink]]] = {}
         if policy_kind is not None and parameters.of(UPSTREAM):
             policy = self._vhost.policies.regular.best(policy_kind, name)[1]
             for upstream_name, upstream, setter in selected(parameters, policy):
-                key = (upstream_name, make.subject, name, getattr(upstream, make.subject) or name)
-                wanted[FEDERATION, *key] = upstream, setter, partial(make, site, key, upstream, setter)
+                names = (upstream_name, make.subject, name, getattr(upstream, make.subject) or name)
+                wanted[FEDERATION, *names] = upstream, setter, partial(make, site, names, upstream, setter)
         links = self._by_object.pop((make.subject, name), {})
         for key in links.keys() - wanted.keys():
             del links[key]

@@ -11,7 +11,6 @@ from ....protocol.amqp091.tables import Table, Value, encode_short_string
 from ....streams.routing.hops import RECEIVED_FROM
 from ...message import split_address
 from ...queues.queue import Queue
-from ..amqp.connection import AmqpClient
 from ..amqp.declare import queue_depth
 from ..amqp.editing import HeaderEditor, trail
 from ..amqp.sink import AmqpSink
@@ -20,6 +19,7 @@ from ..attempt import Attempt
 from ..errors import LinkStoppedError
 from .base import FederationLink
 
+_STAMPED: Final = [RECEIVED_FROM, "x-original-exchange", "x-original-routing-key", "x-original-cc", "CC"]
 _PREFETCH_DEFAULT: Final = 1000
 _LOOK_SECONDS_MIN: Final = 0.002
 _LOOK_SECONDS_MAX: Final = 0.2
@@ -46,7 +46,8 @@ class QueueLink(FederationLink):
         await sink.open()
         attempt.nursery.start_soon(self._follow_demand, attempt, local, source)
         to_local = partial(readdress, exchange=encode_short_string(""), key=encode_short_string(self.local_name))
-        await self.forward(attempt, source, sink, HeaderEditor(partial(self._stamp, far), by_address=True), to_local)
+        editor = HeaderEditor(partial(self._stamp, str(far.address)), _STAMPED, by_address=True)
+        await self.forward(attempt, source, sink, editor, to_local)
 
     async def _follow_demand(self, attempt: Attempt, local: Queue, source: QueueSource) -> None:
         """Looking costs less than having every delivery of every queue report to a watcher."""
@@ -68,13 +69,13 @@ class QueueLink(FederationLink):
             else:
                 await trio.sleep(pause)
 
-    def _stamp(self, far: AmqpClient, headers: Table, parcel: Parcel) -> bool:
+    def _stamp(self, uri: str, headers: Table, parcel: Parcel) -> bool:
         visits = trail(headers, RECEIVED_FROM)
         if "x-original-exchange" not in headers:
             headers["x-original-exchange"], headers["x-original-routing-key"] = split_address(parcel.address)
         if "CC" in headers:  # Otherwise the default exchange would send copies to queues of those names.
             headers["x-original-cc"] = headers.pop("CC")
-        here: Table = {"uri": str(far.address), "queue": self.upstream_name}
+        here: Table = {"uri": uri, "queue": self.upstream_name}
         count, others = 0, list[Value]()
         for visit in visits:
             if any(visit.get(key) != value for key, value in here.items()):
