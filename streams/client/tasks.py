@@ -35,8 +35,14 @@ async def background() -> AsyncIterator[trio.Nursery]:
         return
     except BaseExceptionGroup as group:
         # When a broker or a pipe goes, several tasks report it at once.
-        errors = [each for each in group.exceptions if not isinstance(each, trio.Cancelled)] or group.exceptions
-        if len(errors) > 1 and not all(isinstance(each, ClientError | BrokenPipeError) for each in errors):
-            raise
-        error = errors[0]
+        failures = group.split(trio.Cancelled)[1]
+        errors = _leaves(failures or group)
+        is_one = len(errors) == 1 or all(isinstance(each, ClientError | BrokenPipeError) for each in errors)
+        error = errors[0] if failures is None or is_one else failures
     raise error
+
+
+def _leaves(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for each in error.exceptions for leaf in _leaves(each)]
+    return [error]
