@@ -6,7 +6,7 @@ VENV = .venv
 WHEEL_VENV = .venv-wheel
 SOURCES = $(shell find amqp_bridge protocol segments streams tools -type f ! -name '*.pyc') $(wildcard *.py)
 
-.PHONY: run test test-wheel check bench link-kills rabbitmq clean
+.PHONY: run test test-wheel check soak bench link-kills rabbitmq clean
 
 run: $(VENV)/installed
 	$(VENV)/bin/tailrace serve $(ARGS)
@@ -32,6 +32,9 @@ bench: $(WHEEL_VENV)/installed
 
 link-kills: $(VENV)/installed-dev
 	LINK_MESSAGES=1000000 LINK_KILLS=20 $(VENV)/bin/pytest -s tests/links/test_link_kills.py $(ARGS)
+
+soak: $(VENV)/installed-dev
+	cd tests && ../$(VENV)/bin/python -m simulator $(ARGS)
 
 rabbitmq: .rabbitmq/bin/rabbitmq-server
 

@@ -21,7 +21,9 @@ def _error(number, *path, kind=OSError):
 class _File:
     def __init__(self, data=b"", allocated=0):
         self.data = bytearray(data)
-        self.synced = bytes(data)
+        self.synced = bytearray(data)
+        self.changed = []
+        """The ranges in which `data` may differ from `synced`, so that a sync need not copy all of it."""
         self.allocated = allocated
         self.unwritten = set()
         """Sectors that a failed sync left in the cache as if they were clean. No later sync writes them."""
@@ -39,6 +41,17 @@ class _File:
             size = len(data[start : start + SECTOR_BYTES])
             data[start : start + size] = self.synced[start : start + size].ljust(size, b"\0")
         return data
+
+    def sync(self):
+        if self.unwritten:
+            self.synced = self.writable()
+            self.changed = [(0, len(self.data))]
+            return
+        del self.synced[len(self.data) :]
+        self.synced += self.data[len(self.synced) :]
+        for start, end in self.changed:
+            self.synced[start:end] = self.data[start:end]
+        self.changed = []
 
     def survivor(self, dice):
         """Each sector and the size end up old or new on their own; a sector is written whole or not at all."""
@@ -94,6 +107,7 @@ class FaultyDisk:
         self.power_fails_at = power_fails_at
         self.sync_fails_at = sync_fails_at
         """The first sync at or after this step fails, and the pages that it should have written may be lost."""
+        self.has_failed_sync = False
         self.capacity = capacity
         self.cached_share = 1.0
         self.before_step = lambda operation, path: None
@@ -160,6 +174,7 @@ class FaultyDisk:
         excess = growth - self.free_bytes() if growth > 0 else 0
         data = data[: max(0, len(data) - excess)] if excess > 0 else data
         if data:
+            file.changed.append((min(position, len(file.data)), position + len(data)))
             file.data.extend(bytes(max(0, position - len(file.data))))
             file.data[position : position + len(data)] = data
             for sectors in (file.unwritten, file.unreadable):
@@ -181,7 +196,7 @@ class FaultyDisk:
         if self._fails_sync():
             file.fail_sync(self.dice)
             raise _error(errno.EIO)
-        file.synced = bytes(file.writable())
+        file.sync()
 
     def size(self, path):
         return self._node(path).size()
@@ -243,7 +258,7 @@ class FaultyDisk:
     def _fails_sync(self):
         fails = self.sync_fails_at is not None and self.steps >= self.sync_fails_at
         if fails:
-            self.sync_fails_at = None
+            self.sync_fails_at, self.has_failed_sync = None, True
         return fails
 
     def _node(self, path):

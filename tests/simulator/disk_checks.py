@@ -1,0 +1,41 @@
+"""What must hold of a store's files, whatever its clients have seen."""
+
+from random import Random
+
+from tailrace.segments import journal, snapshot, witness
+from tailrace.segments.repair import Repair
+from tailrace.segments.segment import LOGS_FOLDER
+
+
+def check_at_rest(disk):
+    """`tailrace verify` finds nothing after any crash, and a repair would know how many offsets to skip."""
+    if not set(disk.names("")) & {*snapshot.PATHS, *journal.PATHS}:
+        return
+    repair = Repair(disk, Random(0))
+    assert not repair.is_needed, f"verify found {repair.findings + repair.losses}"
+    if repair.state.issued:
+        note = witness.read_witness(disk, None)
+        assert note is not None, "the witness is gone"
+        assert note.ceiling >= repair.state.issued, "more offsets were issued than the witness allows for"
+
+
+def check_recovered(disk, store):
+    """What recovery cut or removed must not come back with a loss of power, since its offsets are issued again."""
+    survivor = disk.reboot()
+    logs = store.state.logs
+    assert {int(name) for name in survivor.names(LOGS_FOLDER)} <= set(range(store.state.next_log_id)), "a log came back"
+    for log in logs.values():
+        sizes = {segment.path: segment.size for segment in log.segments}
+        for name in survivor.names(f"{LOGS_FOLDER}/{log.id}"):
+            path = f"{LOGS_FOLDER}/{log.id}/{name}"
+            if name.endswith(".segment") and int(name.partition("-")[0]) >= log.next_offset:
+                raise AssertionError(f"{path} was never committed, and came back")
+            assert survivor.size(path) <= sizes.get(path, 2**63), f"the uncommitted end of {path} came back"
+
+
+def orphans(disk, state):
+    """The files and folders under `logs` that nothing refers to."""
+    listed = {path for log in state.logs.values() for each in log.segments for path in (each.path, each.index_path)}
+    folders = [name for name in disk.names(LOGS_FOLDER) if int(name) not in state.logs]
+    paths = [f"{LOGS_FOLDER}/{log}/{name}" for log in state.logs for name in disk.names(f"{LOGS_FOLDER}/{log}")]
+    return folders + [path for path in paths if path not in listed]
