@@ -142,7 +142,10 @@ def test_a_source_restored_from_an_old_copy_stops_it_even_once_it_has_grown(a, b
     attempts = b.links(name)[0]["attempts"]
     eventually(lambda: b.links(name)[0]["attempts"] > attempts + 1)
     b.wait(name, "error", error="rewound")
-    assert b.read(name) == numbered(0, 20)
+    [cursor] = a.groups(name)
+    a.group(name, cursor, "reset", to="10")
+    b.wait(name, moved=50)
+    assert b.read(name) == numbered(0, 20) + numbered(100, 130)
 
 
 def test_a_message_too_large_for_the_destination_stays_and_keeps_the_order(a, b, name):
