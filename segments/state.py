@@ -131,5 +131,7 @@ def _put(tables: Tables, change: Put) -> None:
     rows = tables.setdefault(change.table, {})
     if change.value is None:
         rows.pop(change.key, None)
+        if not rows:  # Some tables are named after a queue or a virtual host, and must go with it.
+            del tables[change.table]
     else:
         rows[change.key] = change.value
