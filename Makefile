@@ -6,7 +6,7 @@ VENV = .venv
 WHEEL_VENV = .venv-wheel
 SOURCES = $(shell find amqp_bridge protocol segments streams tools -type f ! -name '*.pyc') $(wildcard *.py)
 
-.PHONY: run test test-wheel check soak bench link-kills rabbitmq clean
+.PHONY: run test test-wheel check soak soak-kills soak-churn mutants fuzz bench link-kills rabbitmq clean
 
 run: $(VENV)/installed
 	$(VENV)/bin/tailrace serve $(ARGS)
@@ -35,6 +35,16 @@ link-kills: $(VENV)/installed-dev
 
 soak: $(VENV)/installed-dev
 	cd tests && ../$(VENV)/bin/python -m simulator $(ARGS)
+
+soak-kills soak-churn: $(VENV)/installed-dev
+	cd tests && ../$(VENV)/bin/python -m $(subst -,.,$@) $(ARGS)
+
+mutants: $(VENV)/installed-dev
+	cd tests && ../$(VENV)/bin/python -m simulator.mutants $(ARGS)
+
+fuzz: $(VENV)/installed-dev
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check atheris
+	cd tests && ../$(VENV)/bin/python -m fuzz $(ARGS)
 
 rabbitmq: .rabbitmq/bin/rabbitmq-server
 
