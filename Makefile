@@ -31,7 +31,7 @@ bench: $(WHEEL_VENV)/installed
 	cd tests && ../$(WHEEL_VENV)/bin/python -m benchmarks $(ARGS)
 
 link-kills: $(VENV)/installed-dev
-	LINK_MESSAGES=1000000 LINK_KILLS=20 $(VENV)/bin/pytest -s tests/links/test_link_kills.py $(ARGS)
+	LINK_MESSAGES=1000000 LINK_KILLS=20 $(VENV)/bin/pytest -s --timeout 1800 tests/links/test_link_kills.py $(ARGS)
 
 soak: $(VENV)/installed-dev
 	cd tests && ../$(VENV)/bin/python -m simulator $(ARGS)

@@ -23,6 +23,10 @@ class Source(Generic[Item]):
     def has_items(self) -> bool:
         raise NotImplementedError
 
+    def is_exhausted(self) -> bool:
+        """Whether all that the link was to move has been taken."""
+        return False
+
     async def take(self, limit: int) -> list[Item]:
         """Up to `limit` messages. They stay at the source until they are settled."""
         raise NotImplementedError
@@ -124,7 +128,7 @@ async def pump(
     most = sys.maxsize if rate is None else max(1, int(rate / _TAKES_PER_SECOND))
     due = trio.current_time()
     try:
-        while left:
+        while left and not source.is_exhausted():
             if rate is not None:
                 with trio.move_on_at(due):
                     await attempt.changed.until(lambda: link.is_stopping)

@@ -51,6 +51,8 @@ class LinkRow(msgspec.Struct, omit_defaults=True):
     """The position at which this epoch began."""
     position: int | None = None
     """The destination has confirmed all before this offset."""
+    end_offset: int | None = None
+    """It deletes itself on getting here. A count would not do: RabbitMQ's own bookkeeping takes offsets."""
     witness: tuple[int, int] | None = None
     """The offset and timestamp of a message that was moved. A source that was rewound no longer has it."""
 
@@ -58,3 +60,7 @@ class LinkRow(msgspec.Struct, omit_defaults=True):
     bound_key: str | None = None
     suffix: str = "B"
     """Of the upstream's internal exchange that is in use."""
+
+    @property
+    def is_finished(self) -> bool:
+        return self.remaining == 0 or (self.end_offset is not None and (self.position or 0) >= self.end_offset)

@@ -70,7 +70,7 @@ class Shovel(Link):
             await self._copy(attempt, inlet, outlet, _Edits(self, origin, target))
         else:
             await self._convey(attempt, inlet, outlet, _Edits(self, origin, target))
-        if self.row.remaining == 0:
+        if self.row.is_finished:
             await attempt.close()
             if self.site.links.get(self.key) is self:
                 self.site.vhost.parameters.remove(SHOVEL, self.name)
@@ -107,7 +107,11 @@ class Shovel(Link):
         row = self.row
         if self.start.kind == "first" and not row.epoch and offset == row.began:
             offset = row.began = max(offset, source.bounds.first_offset)  # Whatever is oldest will do.
-        self.count_from(source.bounds.next_offset - offset)
+        if self.definition.src_delete_after != "queue-length":
+            self.count_from(0)
+        elif row.end_offset is None:
+            row.end_offset = source.bounds.next_offset
+            self.save()
         await source.start(offset)
 
     async def _convey(
@@ -226,7 +230,7 @@ class Shovels:
             elif definition == old.definition and old.setter == site.vhost.parameters.setters[SHOVEL, name]:
                 return
             elif definition.src_delete_after != old.definition.src_delete_after:
-                old.row.remaining = None
+                old.row.remaining = old.row.end_offset = None
         if definition is not None:
             site.start(Shovel(site, name, definition))
 

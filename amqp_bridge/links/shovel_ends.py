@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import trio
+
 from ...protocol.amqp091 import methods as m
 from ...protocol.amqp091.parcels import Parcel, readdress
 from ...protocol.amqp091.properties import decode_properties
@@ -14,7 +16,15 @@ from ...streams.vhost import VirtualHost
 from ..message import split_address
 from .address import Address
 from .amqp.connection import AmqpClient
-from .amqp.declare import ensure_queue, exchange_type, has_exchange, is_same_place, queue_depth
+from .amqp.declare import (
+    LOOK_SECONDS,
+    ensure_queue,
+    exchange_type,
+    has_exchange,
+    is_same_place,
+    queue_depth,
+    rebind_seconds,
+)
 from .amqp.sink import AmqpSink
 from .amqp.source import PREFETCH_DEFAULT, STREAM_OFFSET, QueueSource
 from .attempt import Attempt
@@ -82,12 +92,22 @@ class AmqpInlet:
         key = "#" if it.src_exchange_all else it.src_exchange_key
         await shovel.will_leave(Leftover("queue", self.queue, "", tuple(it.source_uris), "/", shovel.setter))
         self._depth = await ensure_queue(client, self.queue, it.src_queue_args)
-        await client.once(m.QueueBind(queue=self.queue, exchange=exchange, routing_key=key), m.QueueBindOk)
+        bind = m.QueueBind(queue=self.queue, exchange=exchange, routing_key=key)
+        await client.once(bind, m.QueueBindOk)
         if row.bound_key is not None and row.bound_key != key:
             unbind = m.QueueUnbind(queue=self.queue, exchange=exchange, routing_key=row.bound_key)
             await client.once(unbind, m.QueueUnbindOk)
         row.bound_key = key
         shovel.save()
+        self._attempt.nursery.start_soon(self._stay_bound, bind)
+
+    async def _stay_bound(self, bind: m.QueueBind) -> None:
+        channel = await self.client.channel()
+        while True:
+            for _ in range(round(rebind_seconds(self.client) / LOOK_SECONDS)):
+                await trio.sleep(LOOK_SECONDS)
+                await channel.ask(m.ExchangeDeclare(exchange=bind.exchange, passive=True), m.ExchangeDeclareOk)
+            await channel.ask(bind, m.QueueBindOk)
 
 
 class AmqpOutlet:

@@ -130,3 +130,19 @@ def test_tls_is_verified_unless_told_otherwise(a, name, start_broker, tmp_path):
             a.wait(name, state, error=error)
         a.wait(name, moved=1)
         a.api.delete(f"shovels/vhost/%2F/{name}")
+
+
+def test_links_are_bound_again_to_an_exchange_that_was_made_anew(a, b, name):
+    def bindings():
+        return len(b.api.get(f"exchanges/%2F/{name}/bindings/source"))
+
+    b.exchange(name)
+    a.exchange(name, key="#")
+    a.federate(name, "exchanges", b.server.amqp_uri)
+    a.shovel(name, b.server.amqp_uri, src_exchange=name, src_exchange_key="#", dest_queue=f"{name}-2")
+    eventually(lambda: bindings() == 2)
+    b.amqp.channel.exchange_delete(name)
+    b.exchange(name)
+    eventually(lambda: bindings() == 2)
+    b.fill("key", [b"1"], name)
+    assert a.bodies(name, 1) == a.bodies(f"{name}-2", 1) == [b"1"]

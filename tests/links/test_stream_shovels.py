@@ -201,3 +201,12 @@ def test_shovels_that_would_feed_each_other_are_refused(a, b, name):
     a.declare(f"{name}-workers", source_stream=name)
     assert "feed itself" in a.shovel(name, src_queue=f"{name}-workers", dest_stream=name, status=400)["reason"]
     assert a.read(name) == b.read(name) == numbered(0, 10)
+
+
+def test_it_deletes_itself_at_the_end_that_the_stream_had(a, far, name):
+    far.append(name, numbered(0, 10))
+    far.run(lambda client: client.store_offset(name, "takes-an-offset", 5))
+    far.append(name, numbered(10, 20))
+    a.shovel(name, far.server.stream_uri, src_stream=name, dest_stream=name, src_delete_after="queue-length")
+    eventually(lambda: not a.links(name))
+    assert a.read(name) == numbered(0, 20)

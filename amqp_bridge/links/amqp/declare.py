@@ -9,7 +9,14 @@ from ....protocol.amqp091.tables import Table
 from ..errors import AmqpRefusedError
 from .connection import AmqpClient
 
+LOOK_SECONDS: Final = 2.0
+"""Deleting an exchange cuts off a link that is bound to it without a word, so the link looks for it this often."""
 _OTHER_TYPE: Final = re.compile(r"inequivalent arg 'type' .* but current is '+([^']+)'")
+
+
+def rebind_seconds(client: AmqpClient) -> float:
+    """How often a link binds again, in case its exchange was made anew between two looks. RabbitMQ pays for each."""
+    return LOOK_SECONDS if "tailrace_version" in client.properties else 30.0
 
 
 async def queue_depth(client: AmqpClient, name: str) -> int | None:

@@ -19,7 +19,7 @@ from ....streams.client.tasks import Signal
 from ....streams.routing import Binding
 from ....streams.routing.hops import RECEIVED_FROM, UPSTREAM_TYPE, may_pass, names_place
 from ..amqp.connection import AmqpClient, Channel
-from ..amqp.declare import ensure_queue, has_exchange
+from ..amqp.declare import LOOK_SECONDS, ensure_queue, has_exchange, rebind_seconds
 from ..amqp.editing import HeaderEditor, prepend, trail
 from ..amqp.sink import AmqpSink
 from ..amqp.source import PREFETCH_DEFAULT, QueueSource
@@ -30,7 +30,7 @@ from ..rows import Leftover
 from .base import PURPOSE, FederationLink
 
 _BOUND_FROM: Final = "x-bound-from"
-_CHECK_SECONDS: Final = 30.0
+_REBINDS_PER_SECOND: Final = 100
 
 
 class ExchangeLink(FederationLink):
@@ -179,16 +179,18 @@ class _Bindings:
                     self._channel.tell(request)
                 else:
                     requests.append(request)
-        # Deleting either exchange on the upstream cuts the link off without a word, so look for both.
         checks = [m.ExchangeDeclare(exchange=name, passive=True) for name in (self._internal, link.upstream_name)]
         await self._channel.ask_all([*requests, *checks], m.ExchangeDeclareOk)
 
     async def keep(self) -> None:
+        bound_at, seconds = trio.current_time(), rebind_seconds(self._channel.client)
         while True:
-            with trio.move_on_after(_CHECK_SECONDS):
+            with trio.move_on_after(LOOK_SECONDS):
                 await self._changed.until(lambda: self._touched)
-            if not self._touched:  # If the upstream exchange was deleted and declared again, its bindings are gone.
-                self._touched, self._bound = dict.fromkeys(self._users), set()
+            if trio.current_time() - bound_at >= max(seconds, len(self._users) / _REBINDS_PER_SECOND):
+                bound_at = trio.current_time()
+                self._touched |= dict.fromkeys(self._users)
+                self._bound -= self._users.keys()
             await self.send()
 
     def _passed_on(self, arguments: Table) -> Table | None:

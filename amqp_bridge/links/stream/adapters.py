@@ -36,6 +36,9 @@ class MessagesOfStream(Source[Parcel]):
     def has_items(self) -> bool:
         return self._source.has_items() and len(self._open) < _OPEN_PIECES_MAX
 
+    def is_exhausted(self) -> bool:
+        return self._source.is_exhausted()
+
     async def take(self, limit: int) -> list[Parcel]:
         parcels: list[Parcel] = []
         for piece in await self._source.take(min(limit, _TAKE_MESSAGES_MAX)):

@@ -66,10 +66,13 @@ class StreamSource(Source[Piece]):
     def has_items(self) -> bool:
         return bool(self._inbox)
 
+    def is_exhausted(self) -> bool:
+        return self._row.end_offset is not None and self._taken_up_to >= self._row.end_offset
+
     async def take(self, limit: int) -> list[Piece]:
         pieces: list[Piece] = []
         inbox, size = self._inbox, 0
-        while inbox and limit and size < _TAKE_BYTES:
+        while inbox and limit and size < _TAKE_BYTES and not self.is_exhausted():
             if inbox[0].first_offset > self._taken_up_to:
                 await self._cross_gap(inbox[0].first_offset)
             piece = inbox.popleft()
