@@ -22,7 +22,7 @@ from .route import Route
 
 _logger = logging.getLogger(__name__)
 
-_PARKED: Final = ".parked"
+PARKED: Final = ".parked"
 _WARNINGS_REMEMBERED: Final = 1000
 
 
@@ -75,8 +75,8 @@ class Host:
 
     def parking_for(self, queue: Queue) -> Destination:
         """Where messages go that pass the default delivery limit."""
-        stem = queue.name.encode()[: NAME_BYTES_MAX - len(_PARKED)].decode(errors="ignore")
-        parking = self.vhost.destinations.get(stem + _PARKED) or self.create_queue(stem + _PARKED, CLASSIC, {})
+        stem = queue.name.encode()[: NAME_BYTES_MAX - len(PARKED)].decode(errors="ignore")
+        parking = self.vhost.destinations.get(stem + PARKED) or self.create_queue(stem + PARKED, CLASSIC, {})
         if not parking.durable or parking is queue:
             raise PreconditionFailedError(f"{parking.title} is not a durable queue that can keep it")
         return parking

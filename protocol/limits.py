@@ -26,5 +26,6 @@ HANDSHAKES_MAX: Final = 10_000  # Connections that have not logged in yet.
 HTTP_CONNECTIONS_MAX: Final = 1024
 HTTP_BODIES_MAX: Final = 128  # Being received at once. Further requests wait.
 HTTP_LARGE_BODIES_MAX: Final = 4
+HTTP_SESSIONS_PER_USER_MAX: Final = 100  # One more login ends the oldest.
 NOTE_BYTES_MAX: Final = 16 * 2**10  # The annotations that AMQP 1.0 consumers have added to one message.
 FILTER_FIELDS_MAX: Final = 32  # In the property filters of one AMQP 1.0 link.

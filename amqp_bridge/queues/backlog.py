@@ -97,9 +97,10 @@ class Backlog(Target):
         return self._queue.create_lane(priority)
 
     def _is_full(self, message: Message) -> bool:
+        return self.rules.refuses and self.would_overflow(message)
+
+    def would_overflow(self, message: Message) -> bool:
         rules = self.rules
-        if not rules.refuses:
-            return False
         count, size = self.ready() + 1, self.ready_bytes() + len(message.body)
         for lane in self.own:
             count += lane.incoming

@@ -1,9 +1,11 @@
 """What dying does to a message: its new address, and its history in the `x-death` header."""
 
+from contextlib import suppress
 from typing import NamedTuple, cast
 
 from ...protocol.amqp091.properties import Properties
 from ...protocol.amqp091.tables import Table, Timestamp, Value
+from ...protocol.errors import PeerError
 from ..copies import blind_keys, visible_keys
 from ..formats import header_of, properties_of, with_headers
 from ..message import COPIED, DIED, NO_TTL, Message, join_address, split_address
@@ -61,6 +63,17 @@ def dead_letter(message: Message, queue: str, reason: str, exchange: str, key: s
         keys, letter.flags, letter.blind_copies = [key], letter.flags & ~COPIED, b""
     letter.address = join_address(exchange, keys[0])
     return DeadLetter(letter, keys + blind_keys(letter), history)
+
+
+def last_death(letter: Message) -> tuple[str, Message] | None:
+    """The queue that a dead letter left, and the message with the address that it had there."""
+    match _history(header_of(letter, "x-death")) if letter.flags & DIED else []:
+        case [{"queue": str(queue), "exchange": str(exchange), "routing-keys": [str(key), *_]}, *_]:
+            message = letter.with_content(letter.properties, letter.body, letter.flags)
+            with suppress(PeerError):  # Names that are too long, in a message from a stream.
+                message.address = join_address(exchange, key)
+                return queue, message
+    return None
 
 
 def _history(header: Value) -> list[Table]:

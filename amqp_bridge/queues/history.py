@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 import trio
 from pyroaring import BitMap64
@@ -16,6 +16,8 @@ from .private_lane import PrivateLane
 from .queue import Queue
 from .reclaim import settled_times
 
+_FIRST: Final = Position("first")
+
 
 class Browsed(NamedTuple):
     offset: int
@@ -25,12 +27,29 @@ class Browsed(NamedTuple):
     message: Message
 
 
-async def browse(queue: Queue) -> AsyncGenerator[list[Browsed], None]:
-    """The messages that are ready now, in the order they would be delivered, some at a time."""
-    ready = [(lane, lane.returned | offset_range(lane.next, lane.end)) for lane in queue.backlog.lanes if lane.ready()]
+async def browse(queue: Queue, position: Position = _FIRST, skip: int = 0) -> AsyncGenerator[list[Browsed], None]:
+    """The messages that are ready now, in the order they would be delivered, some at a time.
+
+    They begin `skip` messages after the first that is at or past `position`, or before it if that is negative.
+    """
+    ready = [(lane, lane.ready_offsets()) for lane in queue.backlog.lanes]
+    if position.kind in ("last", "next"):
+        skip += sum(len(offsets) for _, offsets in ready) - (position.kind == "last")
+    elif position.kind != "first":
+        for lane, offsets in ready:
+            start = position.value if position.kind == "offset" else await _resolve(queue, lane, position)
+            skip += (before := offsets.range_cardinality(0, start))
+            if before < len(offsets):
+                break
     for lane, wanted in ready:
-        async with aclosing(_pages(queue, lane, wanted)) as pages:
-            async for page, offsets in pages:
+        if skip >= len(wanted):
+            skip -= len(wanted)
+            continue
+        if skip > 0:
+            wanted.remove_range(0, wanted[skip])
+        skip = 0
+        async with aclosing(pages(queue, lane, wanted)) as found_pages:
+            async for page, offsets in found_pages:
                 yield [Browsed(at, page.timestamp, at < lane.delivered_below, page.message(at)) for at in offsets]
 
 
@@ -65,8 +84,8 @@ async def _revive(queue: Queue, position: Position) -> int:
     for lane in lanes:
         start = await _resolve(queue, lane, position)
         present, body_bytes = BitMap64(), 0
-        async with aclosing(_pages(queue, lane, offset_range(start, lane.next) & lane.settled())) as pages:
-            async for page, offsets in pages:
+        async with aclosing(pages(queue, lane, offset_range(start, lane.next) & lane.settled())) as found_pages:
+            async for page, offsets in found_pages:
                 present |= offsets
                 body_bytes += sum(len(page.message(offset).body) for offset in offsets)
         found.append((lane, present, body_bytes))
@@ -95,7 +114,7 @@ async def _resolve(queue: Queue, lane: Lane, position: Position) -> int:
     return position.within(first, end, queue.title)
 
 
-async def _pages(queue: Queue, lane: Lane, wanted: BitMap64) -> AsyncGenerator[tuple[Page, BitMap64], None]:
+async def pages(queue: Queue, lane: Lane, wanted: BitMap64) -> AsyncGenerator[tuple[Page, BitMap64], None]:
     """Each page that holds wanted offsets, with those offsets. This uses `wanted` up."""
     try:
         while wanted and not lane.log.dropped and (records := await queue.commits.reader.read(lane.log, wanted.min())):

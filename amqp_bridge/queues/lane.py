@@ -110,6 +110,12 @@ class Lane:
             return offset
         return self.next
 
+    def is_ready(self, offset: int) -> bool:
+        return self.ready() > 0 and (self.next <= offset < self.end or offset in self.returned)
+
+    def ready_offsets(self) -> BitMap64:
+        return self.returned | offset_range(self.next, self.end) if self.ready() else BitMap64()
+
     def settled(self) -> BitMap64:
         """As committed. The caller must not change it."""
         found = self.log.offset_sets.get(self.name)
@@ -208,9 +214,23 @@ class Lane:
             self._forget_returns(offset)
         self.changed()
 
+    def withdraw(self, offset: int, size: int) -> None:
+        """Settle a ready message from anywhere in the lane. Those before it do not count as delivered."""
+        if offset < self.next:
+            self.returned.remove(offset)
+            self._returned_count -= 1
+        else:
+            self.returned.add_range(self.next, offset)
+            self._returned_count += offset - self.next
+            self.next = offset + 1
+        self.ready_bytes -= size
+        self.out += 1
+        self.out_bytes += size
+        self.settle(offset, size)
+
     def purge(self) -> int:
         count = self.ready()
-        purged = self.returned | offset_range(self.next, self.end)
+        purged = self.ready_offsets()
         for offset in [offset for offset in self.returns if offset in purged]:
             self._forget_returns(offset)
         self.returned, self._returned_count = BitMap64(), 0

@@ -1,6 +1,7 @@
 """The HTTP API of a broker, for tests."""
 
 import contextlib
+import json
 from urllib.parse import quote
 
 import httpx
@@ -46,6 +47,27 @@ class Api:
                 f"permissions/{quote(vhost, safe='')}/{name}", {"configure": configure, "write": write, "read": read}
             )
         return name
+
+    def load(self, vhost, queue, *messages):
+        """Add bodies, or lines of a dump, to a queue or stream."""
+        lines = "\n".join(json.dumps(each if isinstance(each, dict) else {"body": each}) for each in messages)
+        self.http.post(f"queues/{vhost}/{quote(queue, safe='')}/messages", content=lines).raise_for_status()
+
+    def browse(self, vhost, queue, query=None):
+        response = self.http.get(f"queues/{vhost}/{quote(queue, safe='')}/messages", params=query).raise_for_status()
+        return [json.loads(line) for line in response.content.splitlines()]
+
+    def bodies(self, vhost, queue, query=None):
+        return [line["body"] for line in self.browse(vhost, queue, query)]
+
+    def dead_letters(self, vhost, queue, dead, *messages, **arguments):
+        """Make two queues, and let these messages die in the first so that they land in the second."""
+        self.put(f"queues/{vhost}/{dead}")
+        arguments |= {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": dead}
+        self.put(f"queues/{vhost}/{queue}", {"arguments": arguments})
+        for message in messages:
+            self.load(vhost, queue, message)
+            self.post(f"queues/{vhost}/{queue}/get", {"count": 1, "ackmode": "reject_requeue_false"})
 
     @contextlib.contextmanager
     def vhost(self, name):

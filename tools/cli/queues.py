@@ -117,6 +117,26 @@ def _batches(file: BinaryIO) -> Iterator[list[bytes]]:
         yield batch
 
 
+@queues.command("send-back")
+@click.argument("name")
+@click.option("--offset", "offsets", type=click.IntRange(0), multiple=True, help="Only this message. Repeatable.")
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="At most N messages.")
+@uri_option
+@yes_option
+def send_back(name: str, offsets: tuple[int, ...], limit: int | None, uri: str, yes: bool) -> None:
+    """Move the dead letters in a queue back to the queues where they died."""
+    with Admin(uri) as admin:
+        confirm(f"Send the dead letters in queue {name!r} back {admin.place}", yes)
+        body = {"offsets": offsets or None, "limit": limit}
+        outcome = admin.call("POST", "queues", admin.vhost, name, "send-back", body=body)
+    for target, count in outcome["sent"].items():
+        tell(f"Sent {count:,} back to {target!r}.")
+    if outcome["stayed"]:
+        raise AdminError(" ".join(f"{count:,} stayed: {reason}." for reason, count in outcome["stayed"].items()))
+    if not outcome["sent"]:
+        tell("There was no ready message to send back.")
+
+
 @queues.command()
 @click.argument("name")
 @click.option("--to", type=position_text, required=True, metavar="POSITION", help="The first message to run again.")

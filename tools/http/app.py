@@ -75,7 +75,7 @@ class Application:
         if route.rule.tag is not None or route.method != "GET":
             guards.check_site(request)
         if route.rule.tag is not None:
-            call.user = await guards.log_in(request, broker.access)
+            call.user = await guards.log_in(call)
         guards.check_rights(call)
         async with self._large_bodies if route.large_body and _may_be_large(request) else contextlib.nullcontext():
             if route.method != "GET":

@@ -9,6 +9,7 @@ from starlette.requests import Request
 
 from ...amqp_bridge.session import Session
 from ...streams.access import Kind, Right, User
+from ...streams.broker import Broker
 from ...streams.errors import NotFoundError
 from ...streams.vhost import VirtualHost
 from .replies import bad_request
@@ -27,7 +28,7 @@ class Call:
 
     def __init__(self, api: "HttpApi", request: Request, route: Route, parts: dict[str, str]) -> None:
         self.api = api
-        self.broker = api.broker
+        self.broker: Broker = api.broker
         self.request = request
         self.query = request.query_params
         self.route = route

@@ -29,6 +29,7 @@ class Line(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, gc=Fa
     routing_key: Any = None
     body: str | None = None
     body_base64: str | None = None
+    truncated_from: int | None = None
     properties: dict[str, Any] | None = None
     headers: dict[str, Any] | None = None
 
@@ -42,13 +43,18 @@ def content_of(message: Message) -> tuple[Properties, bytes]:
     return decode_properties(message.properties), message.body
 
 
-def to_line(message: Message) -> Line:
+def to_line(message: Message, body_bytes_max: int = 2**62) -> Line:
     properties, body = content_of(message)
     exchange, key = map(_to_json, split_address(message.address))
     line = Line(exchange=exchange, routing_key=key)
     values = ((name, getattr(properties, name)) for name in _PROPERTIES)
     line.properties = {name: _to_json(value) for name, value in values if value is not None} or None
     line.headers = None if properties.headers is None else _to_json(properties.headers)
+    if len(body) > body_bytes_max:
+        end = body_bytes_max
+        while end > max(0, body_bytes_max - 3) and body[end] & 0xC0 == 0x80:  # Text is cut between two characters.
+            end -= 1
+        line.truncated_from, body = len(body), body[:end]
     line.body = as_text(body) if len(body) <= _TEXT_BYTES_MAX else None
     if line.body is None:
         line.body_base64 = base64.b64encode(body).decode()
@@ -59,6 +65,8 @@ def from_line(text: bytes, queue: str) -> tuple[bytes, bytes, bytes]:
     """Return the address, properties and body. Raises `ValueError` with the reason."""
     try:
         line = _decode(text)
+        if line.truncated_from is not None:
+            raise ValueError("its body was truncated")
         if (line.body is None) == (line.body_base64 is None):
             raise ValueError("it needs either body or body_base64")
         body = base64.b64decode(line.body_base64 or "", validate=True) if line.body is None else line.body.encode()

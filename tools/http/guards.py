@@ -37,20 +37,37 @@ def check_site(request: Request) -> None:
         raise HttpError(403, "forbidden", "Cross-site requests are refused.")
 
 
-async def log_in(request: Request, access: Access) -> User:
+def cookie_name(request: Request) -> str:
+    """A browser sends a host's cookies to all its ports, and each may be another broker."""
+    return f"tailrace-session-{request.scope['server'][1]}"
+
+
+async def log_in(call: Call) -> User:
+    request = call.request
+    token = None if "authorization" in request.headers else request.cookies.get(cookie_name(request))
+    if token and (user := call.api.sessions.find(token, _peer(request))):
+        return user
     scheme, _, encoded = request.headers.get("authorization", "").partition(" ")
     try:
         name, colon, password = base64.b64decode(encoded.strip(), validate=True).partition(b":")
     except ValueError:
         colon = b""
-    if scheme.lower() != "basic" or not colon:
-        challenge = {"www-authenticate": 'Basic realm="Tailrace", charset="UTF-8"'}
-        raise HttpError(401, "not_authorized", "Log in with basic authentication.", challenge)
-    peer = Peer(request.client.host if request.client else "")
+    if scheme.lower() == "basic" and colon:
+        return await check_password(request, call.broker.access, name.decode("utf-8", "surrogateescape"), password)
+    # A page asks for the password itself, and Basic would make the browser ask too.
+    challenge = "Cookie" if "x-requested-with" in request.headers else 'Basic realm="Tailrace", charset="UTF-8"'
+    raise HttpError(401, "not_authorized", "Log in with basic authentication.", {"www-authenticate": challenge})
+
+
+async def check_password(request: Request, access: Access, name: str, password: bytes) -> User:
     try:
-        return await access.login_with_password(name.decode("utf-8", "surrogateescape"), password, peer, "HTTP")
+        return await access.login_with_password(name, password, _peer(request), "HTTP")
     except AccessRefusedError:
         raise AccessRefusedError("Login failed") from None
+
+
+def _peer(request: Request) -> Peer:
+    return Peer(request.client.host if request.client else "")
 
 
 def check_rights(call: Call) -> None:

@@ -1,6 +1,6 @@
 """Lists, with RabbitMQ's query parameters: name, use_regex, sort, sort_reverse, page, page_size and columns."""
 
-from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, Final, Generic, TypeVar
 
 from starlette.responses import Response
@@ -17,9 +17,21 @@ _ITEMS_PER_WRITE: Final = 100
 
 
 class Listing(Generic[T]):
-    """Items in their default order. Only those on the page are shown, unless the sort needs them all."""
+    """Items in their default order. Only those on the page are shown, unless the sort needs them all.
 
-    def __init__(self, items: Iterable[T], show: Callable[[T], Json], name: Callable[[T], str] | None = None) -> None:
+    `keys` gives the fields that can be sorted by without showing. `prepare` is awaited with the items to be shown.
+    """
+
+    def __init__(
+        self,
+        items: Iterable[T],
+        show: Callable[[T], Json],
+        name: Callable[[T], str] | None = None,
+        keys: Mapping[str, Callable[[T], Any]] | None = None,
+        prepare: Callable[[list[T]], Awaitable[None]] | None = None,
+    ) -> None:
+        self._keys = {**({"name": name} if name else {}), **(keys or {})}
+        self._prepare = prepare
         self._items = list(items)
         self._show = show
         self._name = name or (lambda item: str(show(item).get("name", "")))
@@ -31,6 +43,8 @@ class Listing(Generic[T]):
         if call.query.get("page"):
             items, counts = self._page(call, items)
             head, tail = encode(counts)[:-1] + b',"items":[', b"]}"
+        if self._prepare is not None:
+            await self._prepare(items)
         return Streamed(_pieces(head, items, lambda item: pick(self._show(item)), tail), JSON)
 
     async def _filtered(self, call: Call) -> list[T]:
@@ -45,7 +59,9 @@ class Listing(Generic[T]):
 
     async def _sorted(self, call: Call, items: list[T]) -> list[T]:
         if path := call.option("sort", ""):
-            keys = await map_politely(lambda item: _sort_key(self._show(item), path), items)
+            if path not in self._keys and self._prepare is not None:
+                await self._prepare(items)
+            keys = await map_politely(self._keys.get(path) or (lambda item: _sort_key(self._show(item), path)), items)
             items = [items[index] for index in sorted(range(len(items)), key=keys.__getitem__)]
         return items[::-1] if call.option("sort_reverse", False) else items
 

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Final
 
-import trio
-
 from ...amqp_bridge.amqp091.channel import Channel
 from ...amqp_bridge.amqp091.connection import AmqpConnection
 from ...streams.broker import Broker
@@ -60,12 +58,6 @@ class Rates:
         deleted = self._deleted.get(vhost, _NO_MESSAGES)
         counts = await map_politely(counts_of, list(vhost.destinations.values()))
         return add_up([deleted, *filter(any, counts)])
-
-    async def run(self) -> None:
-        while True:
-            began = trio.current_time()
-            await trio.sleep(SAMPLE_SECONDS)
-            await self.sample(trio.current_time() - began)
 
     async def sample(self, seconds: float) -> None:
         counts: dict[object, Counts] = {}

@@ -14,7 +14,9 @@ from ...amqp_bridge.links.service import Links
 from ...protocol.limits import HTTP_CONNECTIONS_MAX
 from ...streams.access import Peer
 from ...streams.network import Listener
+from .history import History
 from .rates import Rates
+from .sessions import Sessions
 from .sync_times import SyncTimes
 
 if TYPE_CHECKING:
@@ -31,6 +33,8 @@ class HttpApi:
         self.node_name = f"tailrace@{socket.gethostname()}"
         self.rates = Rates(broker)
         self.sync_times = SyncTimes(broker.commits)
+        self.history = History(broker, self.rates, self.sync_times)
+        self.sessions = Sessions(broker)
         self.scraping = trio.Lock()
         """Metrics are gathered for one request at a time, which bounds their memory."""
         self.request_stop: Callable[[], object] | None = None
@@ -40,7 +44,7 @@ class HttpApi:
         self._apps: dict[str, Application] = {}
         self._loading = trio.Lock()
         self._open = 0
-        broker.commits.turns.spawn(self.rates.run)
+        broker.commits.turns.spawn(self.history.run)
 
     def listen(self, listener: Listener) -> None:
         """Serve a bound socket until the broker stops."""

@@ -1,6 +1,7 @@
 """One module for each resource, each with a table of its `ROUTES`."""
 
 from . import (
+    attention,
     backup,
     bindings,
     channels,
@@ -11,6 +12,7 @@ from . import (
     exchanges,
     groups,
     health,
+    history,
     links,
     messages,
     metrics,
@@ -19,6 +21,8 @@ from . import (
     permissions,
     policies,
     queues,
+    routing,
+    session,
     stream_clients,
     streams,
     users,
@@ -26,6 +30,7 @@ from . import (
 )
 
 ROUTES = [
+    *attention.ROUTES,
     *backup.ROUTES,
     *bindings.ROUTES,
     *channels.ROUTES,
@@ -36,6 +41,7 @@ ROUTES = [
     *exchanges.ROUTES,
     *groups.ROUTES,
     *health.ROUTES,
+    *history.ROUTES,
     *links.ROUTES,
     *messages.ROUTES,
     *metrics.ROUTES,
@@ -44,6 +50,8 @@ ROUTES = [
     *permissions.ROUTES,
     *policies.ROUTES,
     *queues.ROUTES,
+    *routing.ROUTES,
+    *session.ROUTES,
     *stream_clients.ROUTES,
     *streams.ROUTES,
     *users.ROUTES,

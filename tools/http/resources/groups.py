@@ -16,39 +16,46 @@ class _Reset(msgspec.Struct, forbid_unknown_fields=True):
     force: bool = False
 
 
-async def _show(cursor: Cursor) -> Json:
-    shown = {
+async def _lag_ms(cursor: Cursor) -> int | None:
+    try:
+        return await cursor.lag_ms() if cursor.lag and not cursor.stream.is_deleted else 0
+    except BrokerError:  # Damage in one stream must not hide the others' groups.
+        return None
+
+
+def _show(call: Call, cursor: Cursor, lag_ms: int | None) -> Json:
+    return {
         "vhost": cursor.stream.vhost.name,
         "stream": cursor.stream.name,
         "name": cursor.name,
         "kind": cursor.kind,
         "next_offset": cursor.next_offset,
         "lag": cursor.lag,
+        "lag_details": {"rate": call.api.history.lag_rate(cursor)},
         "missed": cursor.missed,
         "ahead": cursor.ahead,
         "members": len(cursor.members),
         "paused": cursor.paused,
         "holds": cursor.row.holds,
+        "lag_ms": lag_ms,
     }
-    try:
-        return {**shown, "lag_ms": await cursor.lag_ms() if shown["lag"] and not cursor.stream.is_deleted else 0}
-    except BrokerError:  # Damage in one stream must not hide the others' groups.
-        return {**shown, "lag_ms": None}
 
 
-async def _list(call: Call) -> Listing[Json]:
-    shown = []
-    for stream in named_streams(call) if "stream" in call.parts else sorted_streams(call):
-        by_name = {}
-        # In the order of the log, so that neighbours share a read.
-        for count, cursor in enumerate(
-            sorted(stream.cursors.by_name.values(), key=lambda each: each.row.position or 0)
-        ):
-            by_name[cursor.name] = await _show(cursor)
+def _list(call: Call) -> Listing[Cursor]:
+    ages: dict[Cursor, int | None] = {}
+
+    async def read_ages(cursors: list[Cursor]) -> None:
+        # In the order of the logs, so that neighbours share a read.
+        for count, cursor in enumerate(sorted(cursors, key=lambda each: (each.stream.log.id, each.next_offset))):
+            if cursor not in ages:
+                ages[cursor] = await _lag_ms(cursor)
             if count % 200 == 0:
                 await trio.lowlevel.checkpoint()
-        shown += [by_name[name] for name in sorted(by_name)]
-    return Listing(shown, lambda item: item)
+
+    streams = named_streams(call) if "stream" in call.parts else sorted_streams(call)
+    found = [stream.cursors.by_name[name] for stream in streams for name in sorted(stream.cursors.by_name)]
+    keys = {"lag": lambda each: each.lag, "lag_details.rate": call.api.history.lag_rate}
+    return Listing(found, lambda each: _show(call, each, ages[each]), lambda each: each.name, keys, read_ages)
 
 
 def _named(call: Call) -> list[Cursor]:
@@ -75,7 +82,7 @@ async def _get(call: Call) -> Json:
     cursor, *others = _named(call)
     if others:
         raise NotFoundError(f"'{call['stream']}' is a super stream: list its groups, or name one partition")
-    return await _show(cursor)
+    return _show(call, cursor, await _lag_ms(cursor))
 
 
 async def _reset(call: Call) -> list[Json]:
@@ -91,7 +98,7 @@ async def _reset(call: Call) -> list[Json]:
         for stream in lacking:
             cursors.append(stream.cursors.open(call["group"]))
             cursors[-1].reset(offsets[stream])
-    return [await _show(cursor) for cursor in sorted(cursors, key=lambda each: each.stream.name)]
+    return [_show(call, cursor, await _lag_ms(cursor)) for cursor in sorted(cursors, key=lambda each: each.stream.name)]
 
 
 def _pause(call: Call) -> None:

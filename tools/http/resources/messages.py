@@ -5,6 +5,7 @@ import codecs
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Any, Final, Literal
 
 import msgspec
@@ -15,11 +16,13 @@ from ....amqp_bridge.message import Message, join_address, split_address
 from ....amqp_bridge.ports import Delivery
 from ....amqp_bridge.queues.history import Browsed, browse
 from ....amqp_bridge.queues.queue import Queue
+from ....amqp_bridge.queues.send_back import send_back
 from ....amqp_bridge.route import Route as Targets
 from ....protocol.errors import PeerError
 from ....protocol.limits import HTTP_LARGE_BODY_BYTES_MAX, HTTP_MESSAGES_MAX
+from ....streams.alarms import DISK
 from ....streams.destination import Destination
-from ....streams.errors import BrokerError, NotFoundError
+from ....streams.errors import BrokerError, NotFoundError, PreconditionFailedError
 from ....streams.position import parse_position
 from ....streams.stream import Stream
 from ..call import Call, Json
@@ -46,6 +49,12 @@ class _Get(msgspec.Struct):
     ackmode: Literal["ack_requeue_true", "ack_requeue_false", "reject_requeue_true", "reject_requeue_false"]
     encoding: Literal["auto", "base64"] = "auto"
     truncate: Annotated[int, msgspec.Meta(ge=0)] | None = None
+
+
+class _SendBack(msgspec.Struct, forbid_unknown_fields=True):
+    offsets: list[Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]] | None = None
+    priority: int | None = None
+    limit: Annotated[int, msgspec.Meta(ge=1)] | None = None
 
 
 async def _wait_for_room(call: Call) -> None:
@@ -123,6 +132,20 @@ async def _get(call: Call) -> list[Json]:
     return shown
 
 
+async def _send_back(call: Call) -> Json:
+    body, queue = call.body(_SendBack), find_queue(call, "sending back")
+
+    def find(name: str) -> Queue:
+        check_rights(call)
+        if DISK in call.broker.alarms.active:
+            raise PreconditionFailedError("the disk alarm blocks publishing")
+        if not isinstance(found := call.session.find(name, "write"), Queue):
+            raise NotFoundError(f"'{name}' is no longer a queue")
+        return found
+
+    return (await send_back(queue, find, body.offsets, body.priority, body.limit))._asdict()
+
+
 async def _read_stream(stream: Stream, offset: int) -> AsyncGenerator[list[Browsed], None]:
     converter, end = EntryConverter(stream.name), stream.next_offset
     while offset < end and not stream.is_deleted and (records := await stream.read(offset)):
@@ -137,8 +160,8 @@ async def _read_stream(stream: Stream, offset: int) -> AsyncGenerator[list[Brows
                 offset = part.next_offset
 
 
-def _line(browsed: Browsed) -> object:
-    line = to_line(browsed.message)
+def _line(body_bytes_max: int, browsed: Browsed) -> object:
+    line = to_line(browsed.message, body_bytes_max)
     line.offset, line.redelivered = browsed.offset, browsed.redelivered
     moment = datetime.fromtimestamp(browsed.timestamp / 1000, UTC)
     line.timestamp = moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
@@ -146,15 +169,16 @@ def _line(browsed: Browsed) -> object:
 
 
 async def _lines(
-    call: Call, origin: Destination, batches: AsyncGenerator[list[Browsed], None], limit: int
+    call: Call, origin: Destination, batches: AsyncGenerator[list[Browsed], None], limit: int, body_bytes_max: int
 ) -> AsyncGenerator[bytes, None]:
+    show = partial(_line, body_bytes_max)
     try:
         async with aclosing(batches):
             async for batch in batches:
                 del batch[limit:]
                 for start in range(0, len(batch), _LINES_PER_WRITE):
                     check_rights(call)
-                    yield _encode_lines(await map_politely(_line, batch[start : start + _LINES_PER_WRITE]))
+                    yield _encode_lines(await map_politely(show, batch[start : start + _LINES_PER_WRITE]))
                 if not (limit := limit - len(batch)):
                     return
         if origin.is_deleted:
@@ -165,16 +189,15 @@ async def _lines(
 
 async def _browse(call: Call) -> Streamed:
     origin, limit = call.session.find(call["queue"]), call.option("limit", 2**62)
-    if limit < 1:
-        raise bad_request("The limit must be at least 1.")
+    skip, truncate = call.option("skip", 0), call.option("truncate", 2**62)
+    if limit < 1 or truncate < 0:
+        raise bad_request("The limit must be at least 1, and truncate at least 0.")
+    position = parse_position(call.option("from", "first"), call.broker.commits.clock())
     if isinstance(origin, Stream):
-        position = parse_position(call.option("from", "first"), call.broker.commits.clock())
-        batches = _read_stream(origin, await origin.resolve(position))
-    elif isinstance(origin, Queue) and "from" not in call.query:
-        batches = browse(origin)
+        batches = _read_stream(origin, max(origin.first_offset, await origin.resolve(position) + skip))
     else:
-        raise bad_request("A queue is browsed from its head; only a stream takes a position.")
-    return Streamed(_lines(call, origin, batches, limit), "application/jsonl")
+        batches = browse(find_queue(call, "browsing"), position, skip)
+    return Streamed(_lines(call, origin, batches, limit, truncate), "application/jsonl")
 
 
 async def _load(call: Call) -> Json:
@@ -212,6 +235,7 @@ _PATH = "/api/queues/{vhost}/{queue}"
 ROUTES = [
     Route("POST", "/api/exchanges/{vhost}/{exchange}/publish", USE, _publish, (on_exchange("write"),), large_body=True),
     Route("POST", _PATH + "/get", USE, _get, (on_queue("read"),)),
+    Route("POST", _PATH + "/send-back", USE, _send_back, (on_queue("read"),)),
     Route("GET", _PATH + "/messages", USE, _browse, (on_queue("read"),)),
     Route("POST", _PATH + "/messages", USE, _load, (on_queue("write"),), large_body=True),
 ]

@@ -1,5 +1,6 @@
 """Queues. As on RabbitMQ, streams are listed among them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -74,7 +75,17 @@ def show_queue(call: Call, destination: Destination) -> Json:
 
 def _list(call: Call) -> Listing[Destination]:
     found = [vhost.destinations[name] for vhost in call.vhosts for name in sorted(vhost.destinations)]
-    return Listing(found, lambda each: show_queue(call, each), lambda each: each.name)
+    if not call.option("streams", True):
+        found = [each for each in found if not isinstance(each, Stream)]
+    keys: dict[str, Callable[[Destination], object]] = {
+        "type": lambda each: each.kind,
+        "messages_ready": lambda each: depth_of(each).ready,
+        "messages_unacknowledged": lambda each: depth_of(each).unacknowledged,
+        "consumers": lambda each: depth_of(each).consumers,
+        "message_stats.publish_details.rate": lambda each: call.api.rates.of(each)[0],
+        "message_stats.deliver_get_details.rate": lambda each: call.api.rates.of(each)[1],
+    }
+    return Listing(found, lambda each: show_queue(call, each), lambda each: each.name, keys)
 
 
 def _get(call: Call) -> Json:

@@ -1,6 +1,6 @@
 """Streams and super streams. Where a path names a super stream, the call covers all its partitions."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Final
 
 import msgspec
 from starlette.responses import Response
@@ -20,6 +20,8 @@ from ..replies import bad_request, created_or_changed, plain
 from ..routes import SEE, USE, Route, listings, on_exchange, on_queue
 from .stats import show_message_stats
 from .users import split_tags
+
+_SPANS_MAX: Final = 100
 
 
 class _Declaration(msgspec.Struct, forbid_unknown_fields=True):
@@ -128,6 +130,29 @@ def _get(call: Call) -> Json:
     return _show_super(call.vhost, call["stream"]) if _names_super(call) else _show(call, *named_streams(call))
 
 
+def _timeline(call: Call) -> Json:
+    """Neighbouring segments are shown as one span where there are many."""
+    stream = find_stream(call.vhost, call["stream"])
+    segments = stream.log.segments
+    step = len(segments) // _SPANS_MAX + 1
+    return {
+        **_show(call, stream),
+        "gaps": stream.log.gaps,
+        "spans": [
+            {
+                "first_offset": max(run[0].first_offset, stream.first_offset),
+                "next_offset": run[-1].next_offset,
+                "first_timestamp": run[0].first_timestamp,
+                "last_timestamp": run[-1].last_timestamp,
+                "segments": len(run),
+                "compressed": sum(bool(segment.packed) for segment in run),
+                "bytes": sum(segment.size for segment in run),
+            }
+            for run in (segments[start : start + step] for start in range(0, len(segments), step))
+        ],
+    }
+
+
 def _put(call: Call) -> Response:
     if _names_super(call):
         raise PreconditionFailedError(f"'{call['stream']}' is a super stream")
@@ -188,6 +213,7 @@ _CONFIGURE = (on_queue("configure", "stream"),)
 ROUTES = [
     *listings("/api/streams", SEE, _list),
     Route("GET", _PATH, SEE, _get),
+    Route("GET", _PATH + "/timeline", SEE, _timeline),
     Route("PUT", _PATH, USE, _put, _CONFIGURE),
     Route("DELETE", _PATH, USE, _delete, _CONFIGURE),
     Route("PUT", _PATH + "/retention", USE, _set_retention, _CONFIGURE),
