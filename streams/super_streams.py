@@ -4,7 +4,7 @@ import re
 from typing import Final
 
 from ..protocol.amqp091.tables import Table
-from ..protocol.limits import NAME_BYTES_MAX
+from ..protocol.limits import NAME_BYTES_MAX, PARTITIONS_MAX
 from .access import Access, Right, User
 from .equivalence import describe, require_name
 from .errors import AlreadyExistsError, PreconditionFailedError
@@ -33,6 +33,8 @@ def create_super_stream(vhost: VirtualHost, name: str, streams: list[str], keys:
     require_name("super stream", name)
     if not streams or len(streams) != len(keys) or len(set(streams)) != len(streams):
         raise PreconditionFailedError("a super stream needs partitions of different names, each with one binding key")
+    if len(streams) > PARTITIONS_MAX:
+        raise PreconditionFailedError(f"a super stream has at most {PARTITIONS_MAX} partitions")
     if any(each.startswith("amq.") for each in (name, *streams)):
         raise PreconditionFailedError("a name contains reserved prefix 'amq.*'")
     if any(len(key.encode()) > NAME_BYTES_MAX for key in keys):

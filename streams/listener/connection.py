@@ -43,6 +43,8 @@ _CREDIT: Final = (int(Key.CREDIT) << 16) | 1
 _STORE_OFFSET: Final = (int(Key.STORE_OFFSET) << 16) | 1
 _TOO_LARGE: Final = int(Code.FRAME_TOO_LARGE)
 _REASON_CHARACTERS_MAX: Final = 1500
+_MEMBER_BYTES: Final = 500
+"""Roughly the memory of a publisher, or of a place in a group."""
 
 
 class StreamConnection(Connection):
@@ -204,6 +206,10 @@ class StreamConnection(Connection):
         self.link.writable()
         for subscription in self.subscriptions.values():
             subscription.wake()
+
+    def held_bytes(self) -> int:
+        size = super().held_bytes() + (len(self.publishers) + self.memberships.count()) * _MEMBER_BYTES
+        return size + sum([each.held_bytes for each in self.subscriptions.values()])
 
     def tick(self, now: float) -> None:
         super().tick(now)

@@ -56,6 +56,9 @@ class Memberships:
         self._by_cursor: dict[Cursor, Membership] = {}
         self.by_encoded_names: dict[bytes, Membership] = {}
 
+    def count(self) -> int:
+        return len(self._by_cursor)
+
     def streams(self) -> list[Stream]:
         return [cursor.stream for cursor in self._by_cursor]
 

@@ -28,6 +28,9 @@ _TURN_BYTES: Final = 2**20
 """After going through this much, a subscription lets others have a turn."""
 _ANSWER_SECONDS: Final = 60.0
 _CREDIT_MAX: Final = 2**30
+# Roughly what each costs in memory.
+_BASE_BYTES: Final = 1500
+_PROPERTY_BYTES: Final = 250
 _NEED_READING: Final = (OffsetType.LAST, OffsetType.TIMESTAMP)
 
 
@@ -72,6 +75,9 @@ class Subscription:
         self._wanted = {value.encode() for key, value in properties.items() if key.startswith("filter.") and value}
         if self._wanted and properties.get("match-unfiltered") == "true":
             self._wanted.add(b"")
+        self.held_bytes = _BASE_BYTES + sum(
+            [2 * len(value) + len(key) + _PROPERTY_BYTES for key, value in properties.items()]
+        )
         self._wants_progress = properties.get("tailrace-progress") == "true"
         self._reported_offset = -1
         connection.subscriptions[self.id] = self

@@ -9,6 +9,7 @@ TRIGGERS = [
     ("", ""),
     ("", ""),
     ("write", "journal"),
+    ("sync", "journal"),
     ("write", ".segment"),
     ("sync", ".segment"),
     ("write", "-1.segment"),
@@ -26,7 +27,7 @@ class Fuse:
     def __init__(self, dice, count, blow):
         self._operation, self._path = dice.choice(TRIGGERS)
         self._count = count * (1 if self._operation else 6)
-        self._delay = dice.choice([0, 1, 1, 2, 3, 5, 8, 14])
+        self._delay = dice.choice([0, 0, 1, 1, 1, 2, 3, 5, 8, 14])
         self._blow = blow
 
     def __call__(self, operation, path):
@@ -43,7 +44,7 @@ async def end_lives(node, count):
     dice, world = node.dice, node.world
 
     def crash():
-        loses_power = dice.random() < 0.65
+        loses_power = dice.random() < 0.55
         fault = "loses power" if loses_power else "is killed"
         world.note(f"{node.host} {fault} at step {node.disk.steps}", "crashes" if node.broker else "crashes while down")
         node.die(loses_power)

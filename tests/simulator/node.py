@@ -21,6 +21,7 @@ from tailrace.streams.settings import Settings
 PORTS = {"stream": 5552, "amqp": 5672}
 CLIENTS = "192.0.2.100"
 ROOMY_BYTES = 2**40
+_WHAT_IF_SHARE = 0.15
 
 
 class Node:
@@ -38,6 +39,8 @@ class Node:
         self._loses_power = False
         self._is_dead = False
         self._is_last_life = False
+        self._is_mending = False
+        """It is recovering from files that may be in the page cache alone."""
         self._end = trio.Event()
         self._changes = trio.lowlevel.ParkingLot()
 
@@ -118,12 +121,17 @@ class Node:
         if self.disk.capacity == ROOMY_BYTES and path != reserve.PATH:
             self.machine.maybe_switch()
         if not self._is_dead:
+            # Some windows are one step wide, after a kill that was as exact. Asking "what if" is cheaper than luck.
+            is_narrow = (operation, path) == ("sync_folder", "") or (self._is_mending and "sync" in operation)
+            if is_narrow and self.dice.random() < _WHAT_IF_SHARE:
+                check_at_rest(self.disk.reboot())
             self.on_step(operation, path)
 
     def _replace_disk(self):
         loses_power = self._loses_power or (not self._is_dead and self.dice.random() < 0.5)
         self.disk = (self.disk.reboot if loses_power else self.disk.restart)(capacity=self.disk.capacity)
         self.world.note(f"{self.host} starts again after {'a loss of power' if loses_power else 'its process ended'}")
+        self._is_mending = not loses_power
         check_at_rest(self.disk)
         self.lives += 1
         self._changes.unpark_all()
@@ -132,7 +140,7 @@ class Node:
         settings = Settings(loopback_users=(), compress_after_seconds=self.dice.choice([None, 0.1, 0.1]))
         try:
             async with open_broker(self.disk, settings, self.machine) as broker:
-                store = broker.commits.store
+                store, self._is_mending = broker.commits.store, False
                 store.direct_bytes_min = self.dice.choice([1, 3000, store.direct_bytes_min])
                 store.journal_bytes = self.dice.choice([40_000, 200_000, store.journal_bytes])
                 broker.commits.observers.append(lambda sealed, _: self.world.observe(sealed))

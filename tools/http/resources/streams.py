@@ -166,8 +166,6 @@ def _put_super(call: Call) -> None:
     if (body.partitions is None) == (body.binding_keys is None):
         raise bad_request("Give partitions or binding-keys, and not both.")
     keys = split_tags(body.binding_keys or []) or [str(number) for number in range(body.partitions or 0)]
-    if len(keys) > PARTITIONS_MAX:
-        raise bad_request(f"A super stream has at most {PARTITIONS_MAX} partitions.")
     names = [f"{name}-{key}" for key in keys]
     super_streams.check_super_stream_rights(call.broker.access, call.user, call.vhost, name, names)
     super_streams.create_super_stream(call.vhost, name, names, keys, body.arguments)
