@@ -14,6 +14,7 @@ from ..segments.store import Store
 from .access import Access, User
 from .alarms import Alarms, DiskGauge, MemoryGauge
 from .commit import Committer
+from .commit_loop import CommitLoop
 from .connection import Connection
 from .equivalence import require_name
 from .errors import NotAllowedError, NotFoundError
@@ -169,7 +170,7 @@ async def run_broker(
 
     async def commit(commits: Committer) -> None:
         with committing:
-            await commits.run()
+            await CommitLoop(commits).run()
 
     broker = None
     async with trio.open_nursery() as outer:

@@ -1,11 +1,12 @@
-"""The commit loop of one store.
+"""The open round of one store: what the engine adds to it, and who is told when it is on disk.
 
 Everything done between two awaits lands in one round, and so is atomic. Whatever arrives while a round syncs forms
 the next one.
 """
 
-import time
-from collections.abc import Awaitable, Callable
+# Compiled with mypyc.
+
+from collections.abc import Callable
 from functools import partial
 from typing import Final, TypeVar
 
@@ -13,10 +14,8 @@ import trio
 from pyroaring import BitMap64
 
 from ..segments.changes import AddOffsets, DropOffsets, Replace, Seal, Trim
-from ..segments.checkpoint import Checkpoint
 from ..segments.disk import Disk
-from ..segments.errors import DiskFullError, LogDamageError, StoreError
-from ..segments.journal import NO_CHANGES
+from ..segments.errors import LogDamageError
 from ..segments.log import Log
 from ..segments.rewrite import Rewrite, removal
 from ..segments.round import Round
@@ -29,13 +28,8 @@ from .turns import Job, Signal, Turns
 
 ROUND_BYTES_MAX: Final = 4 * 2**20
 """Publishers wait once this much is pending. The last one admitted may pass it."""
-_INLINE_BYTES_MAX: Final = 256 * 1024
-_UNHURRIED_SECONDS: Final = 0.02
-_CHECKPOINT_NEED_MAX: Final = 2.0
 _REWRITE_MARGIN_BYTES: Final = 16 * 2**20
-_FULL_DISK_SECONDS: Final = 0.2
 
-A = TypeVar("A")
 T = TypeVar("T")
 
 
@@ -60,16 +54,13 @@ class Committer:
         self._after_commit: list[Job] = []
         self._room_waiters: list[Job] = []
         self._is_due = False
-        self._is_behind = False
-        self._is_stopping = False
-        self._needs_end_mark = False
-        self._wants_end_mark = False
-        self._wants_checkpoint = False
+        self._after_sealed: list[Job] = []
         self._rewriting: set[Segment] = set()
-        self._small_write_seconds = 0.0
-        self._checkpoint: Checkpoint | None = None
-        self._background_jobs = 0
-        self._due, self._activity, self._chores = Signal(), Signal(), Signal()
+        self.is_behind = False
+        """Publishers wait for a checkpoint."""
+        self.wants_checkpoint = False
+        self.background_jobs = 0
+        self.due, self.activity = Signal(), Signal()
 
     # Filling the open round.
 
@@ -159,7 +150,7 @@ class Committer:
         if urgent:
             self.hurry()
         else:
-            self._activity.set()
+            self.activity.set()
 
     def after_commit(self, callback: Job) -> None:
         """Call `callback` once all that was done so far is on disk. Callbacks run in the order they were added."""
@@ -174,17 +165,17 @@ class Committer:
     def hurry(self) -> None:
         if not self._is_due:
             self._is_due = True
-            self._due.set()
+            self.due.set()
 
     def checkpoint_soon(self) -> None:
         """Have buffered records written to their segments, which only then can be rewritten."""
-        self._wants_checkpoint = True
+        self.wants_checkpoint = True
         self.hurry()
 
     # Back-pressure.
 
     def is_full(self) -> bool:
-        return self._is_behind or self.store.pending.size + self.reserved_bytes >= ROUND_BYTES_MAX
+        return self.is_behind or self.store.pending.size + self.reserved_bytes >= ROUND_BYTES_MAX
 
     def when_room(self, callback: Job) -> None:
         """Call `callback` once a round has room. Those who waited longest go first."""
@@ -198,63 +189,45 @@ class Committer:
             served += 1
         del self._room_waiters[:served]
 
-    # The loop.
-
-    async def run(self) -> None:
-        """Commit until cancelled, then commit what is left and checkpoint.
-
-        Raises:
-            StoreError: A write or a sync failed. Nothing more is confirmed.
-        """
+    async def in_background(self, work: Callable[[], T]) -> T:
+        """Run work that writes to the store's disk on a thread."""
+        self.background_jobs += 1
         try:
-            try:
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._commit_unhurried)
-                    nursery.start_soon(self._do_chores)
-                    nursery.start_soon(self._notice_stop)
-                    while True:
-                        await self._due.wait()
-                        with trio.CancelScope(shield=True):
-                            await self._commit()
-            except BaseExceptionGroup as group:
-                if group.split(trio.Cancelled)[1] is None:
-                    with trio.CancelScope(shield=True):
-                        await self._stop()
-                raise
-        except* OSError as errors:
-            raise StoreError(
-                f"Writing to {self.store.disk.location} failed: {errors.exceptions[0]}. The broker has stopped, "
-                "because a retry could not prove that the data is on disk. Every confirmed message is safe. "
-                "Check the disk, then start the broker again."
-            ) from errors
+            return await self.machine.offload(work)
+        finally:
+            self.background_jobs -= 1
 
-    async def _commit(self) -> None:
-        if self.turns.is_broken:
-            return
-        store, replication = self.store, self.replication
-        end_mark, self._wants_end_mark = self._wants_end_mark, False
+    # For the loop to call.
+
+    @property
+    def is_gathering(self) -> bool:
+        return bool(self._before_seal)
+
+    def seal(self, always_journal: bool) -> Round:
+        """Close the open round, once the one before it is finished."""
         with self.turns:
             while self._before_seal:
                 gatherers, self._before_seal = self._before_seal, []
                 for callback in gatherers:
                     callback()
-            sealed = store.seal(end_mark) if replication is None else replication.seal(end_mark)
-            callbacks, self._after_commit = self._after_commit, []
+            sealed = (
+                self.store.seal(always_journal) if self.replication is None else self.replication.seal(always_journal)
+            )
+            self._after_sealed, self._after_commit = self._after_commit, []
             self.round_id += 1
             self.reserved_bytes = 0
             self._is_due = False
             if self._room_waiters:
                 self.turns.later(self._make_room)
-        if not sealed.number:
-            seconds = 0.0
-        elif replication is None:
-            seconds = await self._patiently(self._write, sealed)
-        else:
-            seconds = await replication.commit(partial(self._patiently, self._write, sealed))
+        return sealed
+
+    def finish(self, sealed: Round, seconds: float) -> None:
+        """The sealed round is on disk: apply it, confirm, and wake readers."""
         with self.turns:
-            store.apply(sealed)
+            self.store.apply(sealed)
             for log, records in sealed.records.items():
                 self.reader.cache.add_recent(log, records)
+            callbacks, self._after_sealed = self._after_sealed, []
             for callback in callbacks:
                 callback()
             for log in sealed.records:
@@ -262,89 +235,3 @@ class Committer:
                     watcher()
             for observer in self.observers:
                 observer(sealed, seconds)
-        if sealed.number:
-            self._needs_end_mark = sealed.encoded != NO_CHANGES
-            self._activity.set()
-        if store.state.garbage:
-            self._chores.set()
-        if (need := store.checkpoint_need()) >= 1 or self._wants_checkpoint:
-            if self._checkpoint is None:
-                self._wants_checkpoint = False
-                await self._patiently(partial(self.machine.offload, urgent=True), store.switch_journal)
-                self._checkpoint = store.begin_checkpoint()
-                self._chores.set()
-            elif need >= _CHECKPOINT_NEED_MAX:
-                self._is_behind = True
-
-    async def _write(self, sealed: Round) -> float:
-        def write() -> float:
-            started = time.perf_counter()
-            self.store.write(sealed)
-            return time.perf_counter() - started
-
-        is_small = len(sealed.encoded) <= _INLINE_BYTES_MAX and not sealed.flushes
-        # Another job's sync can hold up this one for long, and the loop must not wait for that.
-        if is_small and not self._background_jobs and self._small_write_seconds < self.machine.inline_seconds_max:
-            seconds = write()
-        else:
-            seconds = await self.machine.offload(write, urgent=True)
-        if is_small:
-            self._small_write_seconds += (seconds - self._small_write_seconds) / 8
-        return seconds
-
-    async def _patiently(self, write: Callable[[A], Awaitable[T]], argument: A) -> T:
-        """With the disk full and the reserve used up, wait for room. Only a stop gives up."""
-        while True:
-            try:
-                return await write(argument)
-            except DiskFullError:
-                if self._is_stopping:
-                    raise
-            await trio.sleep(_FULL_DISK_SECONDS)
-
-    async def _notice_stop(self) -> None:
-        try:
-            await trio.sleep_forever()
-        finally:
-            self._is_stopping = True
-
-    async def _commit_unhurried(self) -> None:
-        """Starts the rounds that nobody waits for: gathered changes, and the empty record that marks an idle end."""
-        while True:
-            await self._activity.wait()
-            round_id = self.round_id
-            await trio.sleep(_UNHURRIED_SECONDS)
-            if self._before_seal:
-                self.hurry()
-            elif self._needs_end_mark and round_id == self.round_id:
-                self._wants_end_mark = True
-                self.hurry()
-
-    async def _do_chores(self) -> None:
-        """Checkpoints and the removal of files, one at a time, beside the commits."""
-        while True:
-            await self._chores.wait()
-            await self._finish_checkpoint()
-            if self._checkpoint is None and self.store.state.garbage:
-                await self.in_background(partial(self.store.remove_files, self.store.take_garbage()))
-
-    async def _finish_checkpoint(self) -> None:
-        if self._checkpoint is not None:
-            await self._patiently(self.in_background, partial(self.store.write_checkpoint, self._checkpoint))
-            self._checkpoint.finish()
-            self._checkpoint = None
-            self._is_behind = False
-            self.hurry()
-
-    async def in_background(self, work: Callable[[], T]) -> T:
-        """Run work that writes to the store's disk on a thread."""
-        self._background_jobs += 1
-        try:
-            return await self.machine.offload(work)
-        finally:
-            self._background_jobs -= 1
-
-    async def _stop(self) -> None:
-        await self._commit()
-        await self._finish_checkpoint()
-        await self.machine.offload(self.store.close)

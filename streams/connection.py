@@ -56,6 +56,7 @@ class Connection(Receiver):
         self.wanted_bytes = 0
         """Set by `handle` when a frame is incomplete: it is not called again until this many bytes are unhandled."""
 
+        self._alarms = broker.alarms.active
         self._input: list[bytes] = []
         self._input_bytes = 0
         self._at_end = False
@@ -118,7 +119,7 @@ class Connection(Receiver):
 
     def admit(self, destination: Destination | None = None) -> bool:
         """The check before every publish. If False, the connection is held: leave the frame for the next `handle`."""
-        if self.broker.alarms.active or (destination is not None and destination.blocked_by is not None):
+        if self._alarms or (destination is not None and destination.blocked_by is not None):
             self._blocked_on = destination
             self.blocked_by = self._alarm()
             self.hold()
@@ -275,7 +276,7 @@ class Connection(Receiver):
         self.commits.turns.soon(self.release)
 
     def _alarm(self) -> str | None:
-        for resource in self.broker.alarms.active:
+        for resource in self._alarms:
             return f"low on {resource}"
         return None if self._blocked_on is None else self._blocked_on.blocked_by
 

@@ -75,7 +75,7 @@ class Stream(Destination):
     def gather(self, size: int, publisher: str = "") -> ChunkBuilder:
         """The builder of this round's chunks, for about `size` more bytes. The publisher's sequence is saved too."""
         self.commits.reserved_bytes += size
-        if publisher:
+        if len(publisher):
             self._moved_sequences[publisher] = None
         if self._builder is None:
             self._builder = ChunkBuilder()

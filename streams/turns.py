@@ -1,5 +1,7 @@
 """Runs small synchronous jobs in turns, so that work done for many frames or readers is finished off once."""
 
+# Compiled with mypyc.
+
 from collections.abc import Awaitable, Callable
 
 import trio

@@ -98,7 +98,7 @@ class ChunkBuilder:
         return chunks
 
     def _added(self, value: bytes) -> None:
-        if value:
+        if len(value):  # Compiled, this is far cheaper than its truth.
             if not self._values:
                 self._value_numbers.write(bytes(2 * self._count))
             number = self._values.get(value)
