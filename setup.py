@@ -30,7 +30,7 @@ def can_compile(scratch: Path) -> bool:
     customize_compiler(compiler)
     try:
         compiler.compile([str(probe)], output_dir=str(scratch), include_dirs=[sysconfig.get_path("include")])
-    except (CCompilerError, PlatformError):
+    except CCompilerError, PlatformError:
         print("No working C compiler: Tailrace will be interpreted, which is slower.", file=sys.stderr)
         return False
     return True

@@ -44,7 +44,7 @@ class Message:
         self.blind_copies = b""
         """The keys of the BCC header as short strings, kept for dead-lettering."""
 
-    def with_content(self, properties: bytes, body: bytes, flags: int) -> "Message":
+    def with_content(self, properties: bytes, body: bytes, flags: int) -> Message:
         copy = Message(self.address, properties, body)
         copy.flags = flags
         copy.priority = self.priority

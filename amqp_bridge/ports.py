@@ -28,7 +28,7 @@ class Target:
 class Delivery:
     """A message that is out with a consumer. It is settled exactly once, through `source`."""
 
-    def __init__(self, source: "Source", lane: int, offset: int, size: int, redelivered: bool) -> None:
+    def __init__(self, source: Source, lane: int, offset: int, size: int, redelivered: bool) -> None:
         self.source = source
         self.lane = lane
         """Which of the source's logs holds the message."""

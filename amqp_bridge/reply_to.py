@@ -1,7 +1,5 @@
 """Direct reply-to: a mailbox in memory that lasts as long as its one consumer."""
 
-from __future__ import annotations
-
 from collections import deque
 from typing import TYPE_CHECKING, Final
 

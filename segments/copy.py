@@ -61,7 +61,7 @@ class Copy:
             for segment in _segments(earlier.state()):
                 try:
                     self.holdings.segments[segment.path] = self._held(segment, recheck)
-                except (LogDamageError, FileNotFoundError):
+                except LogDamageError, FileNotFoundError:
                     self.lost.append(segment.path)
 
     def feed(self, data: bytes) -> None:

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Final, NamedTuple, NoReturn, Protocol, TypeVar
+from typing import Final, NamedTuple, NoReturn, Protocol
 
 from .errors import DiskFullError, FolderLockedError
 from .page_cache import PageCacheGauge
@@ -22,8 +22,6 @@ _INODES_FREE_MIN: Final = 64
 _SECTOR_BYTES: Final = 4096
 _BULK_BYTES: Final = 64 * 1024
 _FOLIO_BYTES_MAX: Final = 2 * 2**20
-
-T = TypeVar("T")
 
 
 class Extent(NamedTuple):
@@ -135,7 +133,7 @@ class LocalDisk:
         self._lock = threading.Lock()
         self.page_cache = PageCacheGauge()
 
-    def _with_descriptor(self, work: Callable[[], T]) -> T:
+    def _with_descriptor[T](self, work: Callable[[], T]) -> T:
         """Run `work`, giving up descriptors of our own for as long as the process has none left."""
         while True:
             try:

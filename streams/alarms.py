@@ -1,7 +1,7 @@
 """Alarms block publishers, and nothing else, until their cause is gone."""
 
 import logging
-from typing import Final, TypeVar
+from typing import Final
 
 from ..segments.round import Round
 from .commit import ROUND_BYTES_MAX, Committer
@@ -18,8 +18,6 @@ _DISK_MARGIN_BYTES: Final = 2**20
 """Keeps the alarm from coming and going with every round."""
 _GIVE_BACK_EVERY: Final = 5
 """Measurements; a full garbage collection holds up consumers too."""
-
-K = TypeVar("K")
 
 
 class Alarms:
@@ -40,7 +38,7 @@ class Alarms:
             self.watchers.notify()
 
 
-def _update(alarms: dict[K, str], key: K, reason: str | None, title: str) -> bool:
+def _update[K](alarms: dict[K, str], key: K, reason: str | None, title: str) -> bool:
     """Return whether the alarm came or went."""
     was_raised = key in alarms
     if reason is None:

@@ -8,7 +8,7 @@ the next one.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Final, TypeVar
+from typing import Final
 
 import trio
 from pyroaring import BitMap64
@@ -29,8 +29,6 @@ from .turns import Job, Signal, Turns
 ROUND_BYTES_MAX: Final = 4 * 2**20
 """Publishers wait once this much is pending. The last one admitted may pass it."""
 _REWRITE_MARGIN_BYTES: Final = 16 * 2**20
-
-T = TypeVar("T")
 
 
 class Committer:
@@ -189,7 +187,7 @@ class Committer:
             served += 1
         del self._room_waiters[:served]
 
-    async def in_background(self, work: Callable[[], T]) -> T:
+    async def in_background[T](self, work: Callable[[], T]) -> T:
         """Run work that writes to the store's disk on a thread."""
         self.background_jobs += 1
         try:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Final, TypeVar
+from typing import Final
 
 import trio
 
@@ -18,9 +18,6 @@ _INLINE_BYTES_MAX: Final = 256 * 1024
 _UNHURRIED_SECONDS: Final = 0.02
 _CHECKPOINT_NEED_MAX: Final = 2.0
 _FULL_DISK_SECONDS: Final = 0.2
-
-A = TypeVar("A")
-T = TypeVar("T")
 
 
 class CommitLoop:
@@ -108,7 +105,7 @@ class CommitLoop:
             self._small_write_seconds = seconds
         return seconds
 
-    async def _patiently(self, write: Callable[[A], Awaitable[T]], argument: A) -> T:
+    async def _patiently[A, T](self, write: Callable[[A], Awaitable[T]], argument: A) -> T:
         """With the disk full and the reserve used up, wait for room. Only a stop gives up."""
         while True:
             try:

@@ -2,8 +2,6 @@
 
 # Compiled with mypyc.
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Awaitable, Callable
 from functools import partial

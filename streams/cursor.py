@@ -1,7 +1,5 @@
 """Durable named cursors on a stream. Listing, lag, reset, pause and delete are written here once, for all kinds."""
 
-from __future__ import annotations
-
 import logging
 from typing import TYPE_CHECKING, Final, Protocol
 

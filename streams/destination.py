@@ -2,8 +2,6 @@
 
 # Compiled with mypyc.
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from mypy_extensions import mypyc_attr

@@ -4,13 +4,11 @@ import selectors
 import time
 from collections.abc import Callable
 from random import Random, SystemRandom
-from typing import Any, TypeVar
+from typing import Any
 
 import trio
 
 from .memory import Memory
-
-T = TypeVar("T")
 
 
 class Machine:
@@ -33,7 +31,7 @@ class Machine:
         """Wait until one of the selector's sockets is ready."""
         await trio.lowlevel.wait_readable(selector.fileno())
 
-    async def offload(self, work: Callable[[], T], *, urgent: bool = False) -> T:
+    async def offload[T](self, work: Callable[[], T], *, urgent: bool = False) -> T:
         """Run blocking work on a thread. Cancelling waits for it, so a write is never abandoned halfway.
 
         Urgent work never queues behind the rest.

@@ -39,7 +39,7 @@ class Directory(Protocol):
     def require_replicas(self, count: object) -> None:
         """Raise `PreconditionFailedError` if there are nodes for this many replicas, yet stores keep fewer."""
 
-    def intercept(self, connection: "StreamConnection", command: Command) -> bool:
+    def intercept(self, connection: StreamConnection, command: Command) -> bool:
         """Serve a request that concerns other nodes. False leaves it to the listener."""
 
 

@@ -2,8 +2,6 @@
 
 # Compiled with mypyc.
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Final
 
 from ..protocol.amqp091 import tables

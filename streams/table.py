@@ -1,7 +1,6 @@
 """Typed rows in the store: definitions, cursors and sequences."""
 
 from functools import cache
-from typing import Generic, TypeVar
 
 import msgspec
 
@@ -10,13 +9,11 @@ from ..segments.log import Log
 from .commit import Committer
 from .errors import PreconditionFailedError
 
-Row = TypeVar("Row")
-
 _encode = msgspec.msgpack.Encoder().encode
 _decoder = cache(msgspec.msgpack.Decoder)
 
 
-class Table(Generic[Row]):
+class Table[Row]:
     """A table of the whole store or, given `log`, one that is deleted with that log.
 
     Owners keep what they need in memory: they `load` once, at the start, and write each change through.

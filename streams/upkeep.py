@@ -1,7 +1,5 @@
 """What a broker does on a timer: retention, compression of cold segments, and watching the disk."""
 
-from __future__ import annotations
-
 import contextlib
 from typing import TYPE_CHECKING, Final
 

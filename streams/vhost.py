@@ -1,7 +1,5 @@
 """A virtual host: one namespace of streams, queues, exchanges and policies."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import msgspec

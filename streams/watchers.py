@@ -1,12 +1,12 @@
 """Callbacks that hear of a change."""
 
 from collections.abc import Callable
-from typing import Generic, ParamSpec
+from typing import ParamSpec
 
 P = ParamSpec("P")
 
 
-class Watchers(Generic[P]):
+class Watchers[**P]:
     """Callbacks run in the order they were added, inside the change, so that their own changes share its commit."""
 
     def __init__(self) -> None:

@@ -65,7 +65,7 @@ class Wire:
         turns: Turns,
         scratch: memoryview,
         budget: Budget,
-        gone: Callable[["Wire"], object],
+        gone: Callable[[Wire], object],
     ) -> None:
         self.peer_address: tuple[str, int] = sock.getpeername()[:2]
         self.local_address: tuple[str, int] = sock.getsockname()[:2]

@@ -1,7 +1,5 @@
 """An open channel, and what it does for each method that is not a publish or an ack."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Final

@@ -1,7 +1,5 @@
 """From the protocol header to connection.open."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import TYPE_CHECKING, Final
 

@@ -2,8 +2,6 @@
 
 # Compiled with mypyc.
 
-from __future__ import annotations
-
 from typing import Final
 
 from librt.strings import BytesWriter

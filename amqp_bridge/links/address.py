@@ -67,7 +67,7 @@ class Address:
         """Equal places are the same virtual host. Unequal ones may be too."""
         return "" if self.is_local else self.uri.address, self.uri.vhost
 
-    def at(self, host: str, port: int) -> "Address":
+    def at(self, host: str, port: int) -> Address:
         return replace(self, uri=replace(self.uri, host=host, port=port))
 
     def ssl_context(self) -> ssl.SSLContext | None:

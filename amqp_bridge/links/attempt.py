@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
-from typing import Final, TypeVar
+from typing import Final
 
 import trio
 
@@ -20,8 +20,6 @@ from .dial import Dial
 
 WINDOW_BYTES: Final = 16 * 2**20
 """How much may be on its way from the source, and again how much may wait for the destination's confirm."""
-
-_Client = TypeVar("_Client", Connection, AmqpClient)
 
 
 class Attempt:
@@ -76,7 +74,9 @@ class Attempt:
             for client in self.clients:
                 nursery.start_soon(client.aclose)
 
-    async def _open(self, address: Address, protocol: str, make: Callable[[trio.abc.Stream], _Client]) -> _Client:
+    async def _open[Client: (Connection, AmqpClient)](
+        self, address: Address, protocol: str, make: Callable[[trio.abc.Stream], Client]
+    ) -> Client:
         seconds = int(address.uri.options.get("connection_timeout", 0)) / 1000 or HANDSHAKE_SECONDS
         with trio.move_on_after(seconds):
             client = make(await self._dial.open(address, protocol, self._setter))
@@ -85,7 +85,7 @@ class Attempt:
             return client
         raise ConnectionLostError(f"{address.title} did not answer within {seconds:g} seconds.")
 
-    def _watch(self, client: _Client) -> _Client:
+    def _watch[Client: (Connection, AmqpClient)](self, client: Client) -> Client:
         if client.failure:
             raise client.failure
         client.on_failure = lambda: self.fail(client.failure)

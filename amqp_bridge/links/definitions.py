@@ -1,7 +1,7 @@
 """What the parameters of all kinds of link share."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Final, Literal, TypeVar
+from typing import Annotated, Any, Final, Literal
 
 import msgspec
 
@@ -21,14 +21,12 @@ Prefetch = Annotated[int, msgspec.Meta(ge=0, le=65535)]
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=86400 * 365)]
 Uris = str | Annotated[list[str], msgspec.Meta(min_length=1)]
 
-T = TypeVar("T")
-
 
 class Definition(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, rename="kebab"):
     """The value of a parameter."""
 
 
-def read(value: Any, kind: type[T]) -> T:
+def read[T](value: Any, kind: type[T]) -> T:
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:

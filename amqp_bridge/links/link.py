@@ -1,7 +1,5 @@
 """Running, retrying, pausing and reporting, for every kind of link."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar, Final, Literal, NamedTuple

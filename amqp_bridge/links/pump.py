@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any, Final, Generic, TypeVar
+from typing import Any, Final
 
 import trio
 
@@ -12,10 +12,8 @@ from .link import Link, State
 _STALL_SECONDS: Final = 3.0
 _TAKES_PER_SECOND: Final = 20
 
-Item = TypeVar("Item")
 
-
-class Source(Generic[Item]):
+class Source[Item]:
     """Notifies the attempt's `changed` when it has items."""
 
     is_paused = False
@@ -45,7 +43,7 @@ class Source(Generic[Item]):
         return None
 
 
-class Sink(Generic[Item]):
+class Sink[Item]:
     """Passes items to `on_done` once the destination has them on disk. It keeps and retries those that are refused."""
 
     on_done: Callable[[list[Item]], None]
@@ -86,7 +84,7 @@ class Gauge:
         return "running", None
 
 
-async def pump(
+async def pump[Item](
     link: Link,
     attempt: Attempt,
     source: Source[Item],

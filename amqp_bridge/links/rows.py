@@ -22,7 +22,7 @@ class Leftover(msgspec.Struct, frozen=True):
     def addresses(self) -> list[Address]:
         return [parse_address(uri, self.vhost) for uri in self.uris]
 
-    def is_same(self, other: "Leftover") -> bool:
+    def is_same(self, other: Leftover) -> bool:
         """Whether both are one thing in one place, however they log in there."""
         if (self.kind, self.name, self.stream) != (other.kind, other.name, other.stream):
             return False

@@ -82,7 +82,7 @@ class Shovel(Link):
             self.row.remaining = wanted if isinstance(wanted, int) else depth
             self.save()
 
-    async def _copy(self, attempt: Attempt, source: StreamSource, sink: StreamSink, edits: "_Edits") -> None:
+    async def _copy(self, attempt: Attempt, source: StreamSource, sink: StreamSink, edits: _Edits) -> None:
         """Exactly once: the destination says how far it has got, and drops whatever it is sent twice."""
         row = self.row
         stored = await sink.open(shovel_reference(self.name, row.id, row.source_uid, row.epoch))
@@ -115,7 +115,7 @@ class Shovel(Link):
         await source.start(offset)
 
     async def _convey(
-        self, attempt: Attempt, inlet: StreamSource | AmqpInlet, outlet: StreamSink | AmqpOutlet, edits: "_Edits"
+        self, attempt: Attempt, inlet: StreamSource | AmqpInlet, outlet: StreamSink | AmqpOutlet, edits: _Edits
     ) -> None:
         """At least once, message by message."""
         it = self.definition

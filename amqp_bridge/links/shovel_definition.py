@@ -117,7 +117,7 @@ class ShovelDefinition(Definition, kw_only=True):
     def edits(self) -> bool:
         return self.dest_add_forward_headers or self.dest_add_timestamp_header or bool(self.dest_publish_properties)
 
-    def same_job(self, other: "ShovelDefinition") -> bool:
+    def same_job(self, other: ShovelDefinition) -> bool:
         """Whether the position and the buffer of a shovel defined as `other` are of use to this one."""
 
         def job(each: ShovelDefinition) -> tuple[object, ...]:

@@ -1,7 +1,5 @@
 """The ends of a shovel that speak AMQP: what it declares there, and how it addresses messages."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import trio

@@ -20,7 +20,7 @@ Key = tuple[str, ...]
 
 class Site:
     def __init__(
-        self, broker: Broker, vhost: VirtualHost, dial: Dial, sweeper: Sweeper, sites: Mapping[str, "Site"]
+        self, broker: Broker, vhost: VirtualHost, dial: Dial, sweeper: Sweeper, sites: Mapping[str, Site]
     ) -> None:
         self._sites = sites
         self.broker = broker

@@ -27,7 +27,7 @@ class Browsed(NamedTuple):
     message: Message
 
 
-async def browse(queue: Queue, position: Position = _FIRST, skip: int = 0) -> AsyncGenerator[list[Browsed], None]:
+async def browse(queue: Queue, position: Position = _FIRST, skip: int = 0) -> AsyncGenerator[list[Browsed]]:
     """The messages that are ready now, in the order they would be delivered, some at a time.
 
     They begin `skip` messages after the first that is at or past `position`, or before it if that is negative.
@@ -114,7 +114,7 @@ async def _resolve(queue: Queue, lane: Lane, position: Position) -> int:
     return position.within(first, end, queue.title)
 
 
-async def pages(queue: Queue, lane: Lane, wanted: BitMap64) -> AsyncGenerator[tuple[Page, BitMap64], None]:
+async def pages(queue: Queue, lane: Lane, wanted: BitMap64) -> AsyncGenerator[tuple[Page, BitMap64]]:
     """Each page that holds wanted offsets, with those offsets. This uses `wanted` up."""
     try:
         while wanted and not lane.log.dropped and (records := await queue.commits.reader.read(lane.log, wanted.min())):

@@ -5,8 +5,6 @@ Only the settled set is stored. Whatever was out at a stop is ready again at the
 
 # Compiled with mypyc.
 
-from __future__ import annotations
-
 from typing import Any, Final
 
 from pyroaring import BitMap64

@@ -1,7 +1,5 @@
 """A queue: its definition and its life, around a backlog and a dispatcher."""
 
-from __future__ import annotations
-
 import logging
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """Takes back the disk space of settled messages."""
 
-from __future__ import annotations
-
 from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING, Final

@@ -10,7 +10,7 @@ The classes compare and hash as the plain values they extend.
 """
 
 import struct
-from typing import ClassVar, Final, NamedTuple, TypeAlias
+from typing import ClassVar, Final, NamedTuple
 
 from ..errors import PeerError
 from ..limits import NESTING_DEPTH_MAX, TABLE_BYTES_MAX
@@ -85,8 +85,8 @@ class Decimal(NamedTuple):
     digits: int
 
 
-Value: TypeAlias = "bool | int | float | str | bytes | Decimal | list[Value] | dict[str, Value] | None"
-Table: TypeAlias = dict[str, Value]
+type Value = "bool | int | float | str | bytes | Decimal | list[Value] | dict[str, Value] | None"
+type Table = dict[str, Value]
 
 _U32: Final = struct.Struct(">I")
 _I64: Final = struct.Struct(">q")
@@ -113,7 +113,7 @@ def read_table(data: bytes, position: int) -> tuple[Table, int]:
     """
     try:
         return _read_table(data, position, 1)
-    except (IndexError, struct.error):
+    except IndexError, struct.error:
         raise PeerError("a field table is cut short") from None
 
 

@@ -305,7 +305,7 @@ def _fixed_payload(code: i64, value: Any) -> bytes:
     kind, layout = _FIXED[code]
     try:
         packed: bytes = layout.pack(value.bytes if kind is UUID else value)
-    except (struct_error, OverflowError):
+    except struct_error, OverflowError:
         packed = b""
     if not packed or (isinstance(value, bytes) and packed != value):
         raise ValueError(f"{value!r} does not fit the AMQP 1.0 type {kind.__name__}.")

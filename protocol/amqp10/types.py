@@ -10,10 +10,9 @@ A subclass compares and hashes like its base, so `annotations["x-key"]` finds a 
 """
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
 # Not a union: compiled code would unbox an int or float subclass and so lose its type.
-Value: TypeAlias = object
+type Value = object
 
 
 class Ubyte(int):

@@ -62,7 +62,7 @@ def deaths_to_amqp10(value: bytes) -> bytes:
     """Convert the value of `x-death` to that of `x-opt-deaths`. Returns no bytes if it is not a broker's."""
     try:
         return codec.encode(types.Array(dict, [_death_to_amqp10(death) for death in _decoded(value)]))
-    except (ValueError, TypeError, KeyError, OverflowError):
+    except ValueError, TypeError, KeyError, OverflowError:
         return b""
 
 
@@ -111,7 +111,7 @@ def deaths_to_amqp091(deaths: Any) -> bytes:
     """Convert the value of `x-opt-deaths` to that of `x-death`. Returns no bytes if it is not a broker's."""
     try:
         return header_to_amqp091([_death_to_amqp091(death) for death in deaths.items])
-    except (AttributeError, TypeError, KeyError):
+    except AttributeError, TypeError, KeyError:
         return b""
 
 

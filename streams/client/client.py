@@ -3,7 +3,7 @@
 import ssl
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import Final, TypeVar
+from typing import Final
 
 import trio
 
@@ -25,8 +25,6 @@ from .uri import DEFAULT_URI, Uri, parse_uri
 RETRY_SECONDS_DEFAULT: Final = 30.0
 BUFFER_BYTES_DEFAULT: Final = 4 * 2**20
 
-_Answer = TypeVar("_Answer", bound=c.Command)
-
 
 @asynccontextmanager
 async def connect(
@@ -35,7 +33,7 @@ async def connect(
     retry_seconds: float = RETRY_SECONDS_DEFAULT,
     ssl_context: ssl.SSLContext | None = None,
     connection_name: str = "tailrace",
-) -> AsyncIterator["Client"]:
+) -> AsyncIterator[Client]:
     """Connect to Tailrace or RabbitMQ.
 
     The first connection is tried once. Later outages are ridden out for up to `retry_seconds` each.
@@ -75,8 +73,8 @@ class Client:
                 self._connection = await self._dialer.any_broker()
             return self._connection
 
-    async def _ask(self, request: c.Request, kind: type[_Answer]) -> _Answer:
-        async def attempt() -> _Answer:
+    async def _ask[Answer: c.Command](self, request: c.Request, kind: type[Answer]) -> Answer:
+        async def attempt() -> Answer:
             return await (await self._connected()).ask(request, kind)
 
         return await self._dialer.persist(attempt)

@@ -5,7 +5,7 @@ import os
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Final, TypeVar
+from typing import Final
 
 import trio
 
@@ -24,8 +24,6 @@ REQUEST_SECONDS: Final = 60.0
 GOODBYE_SECONDS: Final = 2.0
 _RECEIVE_BYTES: Final = 2**18
 _INBOUND_FRAME_BYTES_MAX: Final = 2**30  # A broker's chunks are not bound by the negotiated frame size.
-
-_Answer = TypeVar("_Answer", bound=c.Command)
 
 
 class Connection(trio.abc.AsyncResource):
@@ -78,7 +76,7 @@ class Connection(trio.abc.AsyncResource):
         if self.failure and not condition():
             raise self.failure
 
-    async def ask(self, request: c.Request, kind: type[_Answer]) -> _Answer:
+    async def ask[Answer: c.Command](self, request: c.Request, kind: type[Answer]) -> Answer:
         """Give `request` a correlation id, send it and return the response."""
         number = request.correlation_id = self._correlation_id = (self._correlation_id + 1) % 2**31
         self.tell(request)

@@ -4,7 +4,7 @@ import logging
 import ssl
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Final, TypeVar
+from typing import Final
 
 import trio
 
@@ -17,8 +17,6 @@ log: Final = logging.getLogger("tailrace.client")
 
 _PAUSE_SECONDS_MIN: Final = 0.05
 _PAUSE_SECONDS_MAX: Final = 1.0
-
-_Result = TypeVar("_Result")
 
 
 class Outage:
@@ -94,7 +92,7 @@ class Dialer:
         await connection.aclose()
         return leader
 
-    async def persist(self, attempt: Callable[[], Awaitable[_Result]]) -> _Result:
+    async def persist[Result](self, attempt: Callable[[], Awaitable[Result]]) -> Result:
         """Call `attempt` until it gets through without losing its connection."""
         outage = Outage(self.retry_seconds)
         while True:

@@ -158,7 +158,7 @@ class Producer(Attachment):
         return await self._until(condition)
 
     def _check_ids(self, ids: Sequence[int]) -> None:
-        rising = ids.step > 0 if isinstance(ids, range) else all(map(lt, ids, islice(ids, 1, None)))
+        rising = ids.step > 0 if isinstance(ids, range) else all(map(lt, ids, islice(ids, 1, None), strict=False))
         if not rising or ids[0] <= self._sent_id or ids[-1] >= 2**64:
             raise ValueError("Publishing ids must rise and fit 64 bits: the broker drops any other as a duplicate.")
 

@@ -2,8 +2,6 @@
 
 # Compiled with mypyc.
 
-from __future__ import annotations
-
 import logging
 from typing import TYPE_CHECKING, Final
 

@@ -1,7 +1,5 @@
 """The source's side of a link from a stream: owns the link's cursor, and sends stored records as they are."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Final
 
 import msgspec

@@ -1,7 +1,5 @@
 """Stored offsets as a Stream client sees them, and the group memberships that using them brings."""
 
-from __future__ import annotations
-
 import logging
 from typing import TYPE_CHECKING, Final
 

@@ -1,7 +1,5 @@
 """From a Stream connection's first frame to Open, and later changes of its secret."""
 
-from __future__ import annotations
-
 import ipaddress
 from functools import partial
 from typing import TYPE_CHECKING, Final

@@ -1,7 +1,5 @@
 """Serves the extension by which another Tailrace broker, or this one, runs a link over a Stream connection."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import TYPE_CHECKING, Final
 

@@ -1,7 +1,5 @@
 """The requests of an open Stream connection. Each checks its right, asks the engine, and replies."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, Final

@@ -2,8 +2,6 @@
 
 # Compiled with mypyc.
 
-from __future__ import annotations
-
 from functools import partial
 from typing import TYPE_CHECKING, Final
 

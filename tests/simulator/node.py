@@ -99,7 +99,7 @@ class Node:
                 await self._live()
             except* PowerLoss:
                 pass
-            except* (StoreError, OSError):
+            except* StoreError, OSError:
                 if not self.disk.has_failed_sync:
                     raise
                 self.world.note(f"{self.host} stops after the failed sync", "stops after a failed sync")

@@ -63,7 +63,7 @@ class Admin:
         if cluster_name is not None and self.get("cluster-name")["name"] != cluster_name:
             raise AdminError(f"{self.url} is not the broker at {self.address}. Give its HTTP address as --uri.")
 
-    def __enter__(self) -> "Admin":
+    def __enter__(self) -> Admin:
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -123,7 +123,7 @@ class Admin:
     def _reason(self, response: httpx.Response) -> str:
         try:
             reason = str(response.json()["reason"])
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             return f"{self.url} answered {response.status_code} {response.reason_phrase}."
         if response.status_code == 401:
             return f"The broker at {self.address} refused user {self._user!r}: {reason.rstrip('.')}."

@@ -1,7 +1,7 @@
 """`tailrace groups`."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -9,13 +9,11 @@ from .admin import Admin
 from .manners import confirm, json_option, print_rows, tell, yes_option
 from .options import position_text, uri_option
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 _COLUMNS = ("stream", "name", "kind", "next_offset", "lag", "lag_age", "missed", "members", "paused")
 _force_option = click.option("--force", is_flag=True, help="Disconnect the group's members first.")
 
 
-def _one_group(command: F) -> F:
+def _one_group[F: Callable[..., Any]](command: F) -> F:
     return click.argument("stream")(click.argument("group")(uri_option(command)))
 
 

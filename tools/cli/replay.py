@@ -133,7 +133,7 @@ class _Job:
                     if size > _WRITE_BYTES:  # Sub-batches can unpack to far more than arrived.
                         await self._write(output, covered)
                         size = 0
-            except (LineBreakError, ClientError):
+            except LineBreakError, ClientError:
                 await self._write(output, covered)
                 raise
             await self._write(output, covered)

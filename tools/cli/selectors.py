@@ -45,7 +45,7 @@ def choose_selector(option: str, constant: str | None, source: str | None, has_p
 def _field(body: bytes, path: str) -> Any:
     try:
         value = msgspec.json.decode(body)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    except msgspec.DecodeError, UnicodeDecodeError, RecursionError:
         raise ValueError(f"its body is not JSON, so it has no field {path!r}") from None
     if isinstance(value, dict) and path in value:
         return value[path]

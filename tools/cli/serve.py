@@ -8,7 +8,7 @@ import signal
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 import trio
@@ -21,15 +21,13 @@ from ..config.load import Config, load_config
 from ..logs import LEVELS, start_logging
 from ..node import run_node
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 _PORT = click.IntRange(0, 65535)
 _DESCRIPTORS_MAX = 2**20
 
 logger = logging.getLogger(__name__)
 
 
-def _option(name: str, **details: Any) -> Callable[[F], F]:
+def _option[F: Callable[..., Any]](name: str, **details: Any) -> Callable[[F], F]:
     return click.option(f"--{name}", envvar=f"TAILRACE_{name.upper().replace('-', '_')}", **details)
 
 

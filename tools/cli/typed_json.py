@@ -89,7 +89,7 @@ def from_json(value: Any) -> Any:
     kind = _KINDS[tag[1:]]
     try:
         return _typed(kind, content)
-    except (TypeError, ValueError, KeyError, OverflowError):
+    except TypeError, ValueError, KeyError, OverflowError:
         raise ValueError(f"a {tag} value is malformed") from None
 
 

@@ -3,12 +3,10 @@
 import difflib
 import fnmatch
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from .foreign import FOREIGN_KEYS
 from .syntax import ConfigError, Setting
-
-T = TypeVar("T")
 
 # For each key, the field that it sets and the reader of its value.
 Fields = Mapping[str, tuple[str, Callable[[str], object]]]
@@ -21,7 +19,7 @@ class Source:
         self._settings = {setting.key: setting for setting in settings}  # The last one wins.
         self._asked: set[str] = set()
 
-    def get(self, key: str, read: Callable[[str], T]) -> T | None:
+    def get[T](self, key: str, read: Callable[[str], T]) -> T | None:
         self._asked.add(key)
         if key not in self._settings:
             return None
@@ -30,7 +28,7 @@ class Source:
         except ValueError as error:
             raise self.error(key, f"{key}: {error}") from None
 
-    def group(self, prefix: str, read: Callable[[str], T]) -> dict[str, T]:
+    def group[T](self, prefix: str, read: Callable[[str], T]) -> dict[str, T]:
         """The keys `prefix.NAME` by name: numbers first and in order, then the rest as they were written."""
         self._asked.add(f"{prefix}.1")
         names = [key.removeprefix(f"{prefix}.") for key in self._settings if key.startswith(f"{prefix}.")]

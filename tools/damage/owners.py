@@ -1,7 +1,6 @@
 """Which stream or queue each log belongs to, from the rows of a store."""
 
 from collections.abc import Iterator
-from typing import TypeVar
 
 import msgspec
 
@@ -11,10 +10,8 @@ from ...segments.store import Store
 from ...streams.equivalence import describe
 from ...streams.stream_row import StreamRow
 
-Row = TypeVar("Row")
 
-
-def rows_by_vhost(state: State, table: str, row_type: type[Row]) -> Iterator[tuple[str, tuple[str, ...], Row]]:
+def rows_by_vhost[Row](state: State, table: str, row_type: type[Row]) -> Iterator[tuple[str, tuple[str, ...], Row]]:
     """The virtual host, key and row of each entry in the tables named `<table>:<virtual host>`."""
     for name, rows in list(state.tables.items()):
         kind, colon, vhost = name.partition(":")

@@ -3,7 +3,7 @@
 import contextlib
 import json
 from collections.abc import Iterator
-from typing import Any, Final, Literal, TypeVar
+from typing import Any, Final, Literal
 
 import msgspec
 
@@ -151,8 +151,6 @@ _REMARKS: Final = (
 _MD5_VERSIONS: Final = ("3.0.", "3.1.", "3.2.", "3.3.", "3.4.", "3.5.")
 _NOTICES_MAX: Final = 200
 
-E = TypeVar("E", bound=Entry)
-
 
 class Document:
     """The entries of one or more files. With `vhost`, they all go into that virtual host, whichever they name."""
@@ -162,7 +160,7 @@ class Document:
         self.notices: list[str] = []
         self._entries: dict[type[Entry], list[Any]] = {kind: [] for kind in _SECTIONS.values()}
 
-    def of(self, kind: type[E]) -> list[E]:
+    def of[E: Entry](self, kind: type[E]) -> list[E]:
         return self._entries[kind]
 
     def notice(self, place: str, text: str) -> None:

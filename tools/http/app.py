@@ -39,7 +39,7 @@ logger = logging.getLogger(__name__)
 class Application:
     """Routes on the raw path. starlette's router sees the decoded one, where the vhost `%2F` is a separator."""
 
-    def __init__(self, api: "HttpApi", protocol: str) -> None:
+    def __init__(self, api: HttpApi, protocol: str) -> None:
         self._api = api
         self._protocol = protocol
         routes = ROUTES if protocol == "http" else metrics.routes_alone(api.broker.settings.metrics_need_login)

@@ -2,7 +2,7 @@
 
 import codecs
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from starlette.requests import Request
@@ -18,15 +18,13 @@ from .routes import Route
 if TYPE_CHECKING:
     from .server import HttpApi
 
-T = TypeVar("T")
-
 
 class Call:
     """One request. `call["queue"]` is the decoded part of the path that stands for `{queue}`."""
 
     user: User  # Absent on a public route.
 
-    def __init__(self, api: "HttpApi", request: Request, route: Route, parts: dict[str, str]) -> None:
+    def __init__(self, api: HttpApi, request: Request, route: Route, parts: dict[str, str]) -> None:
         self.api = api
         self.broker: Broker = api.broker
         self.request = request
@@ -38,14 +36,14 @@ class Call:
     def __getitem__(self, part: str) -> str:
         return self.parts[part]
 
-    def body(self, shape: type[T]) -> T:
+    def body[T](self, shape: type[T]) -> T:
         """Decode the JSON body. As in RabbitMQ, "true" and "5" pass for true and 5, and no body for `{}`."""
         try:
             return msgspec.json.decode(self.raw_body.removeprefix(codecs.BOM_UTF8) or b"{}", type=shape, strict=False)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise bad_request(f"The body is not the JSON that this call takes: {error}") from None
 
-    def option(self, name: str, default: T) -> T:
+    def option[T](self, name: str, default: T) -> T:
         """Return a query parameter, as the type of `default`."""
         if not (text := self.query.get(name)):
             return default

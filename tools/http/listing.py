@@ -1,7 +1,7 @@
 """Lists, with RabbitMQ's query parameters: name, use_regex, sort, sort_reverse, page, page_size and columns."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any, Final, Generic, TypeVar
+from typing import Any, Final
 
 from starlette.responses import Response
 
@@ -10,13 +10,11 @@ from .call import Call, Json
 from .replies import JSON, HttpError, Streamed, encode
 from .slices import map_politely
 
-T = TypeVar("T")
-
 PAGE_SIZE_MAX: Final = 500
 _ITEMS_PER_WRITE: Final = 100
 
 
-class Listing(Generic[T]):
+class Listing[T]:
     """Items in their default order. Only those on the page are shown, unless the sort needs them all.
 
     `keys` gives the fields that can be sorted by without showing. `prepare` is awaited with the items to be shown.
@@ -123,9 +121,7 @@ def _sort_key(item: Json, path: str) -> tuple[int, float | str]:
     return (1, value) if isinstance(value, int | float) else (2, str(value))
 
 
-async def _pieces(
-    head: bytes, items: Sequence[T], show: Callable[[T], Json], tail: bytes
-) -> AsyncGenerator[bytes, None]:
+async def _pieces[T](head: bytes, items: Sequence[T], show: Callable[[T], Json], tail: bytes) -> AsyncGenerator[bytes]:
     """Encodes a few items at a time, so that a long list needs neither much memory nor a long turn on the loop."""
     before = head
     for start in range(0, len(items), _ITEMS_PER_WRITE):

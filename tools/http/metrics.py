@@ -78,7 +78,7 @@ _LINK_STATE: Final = (("tailrace_link_state", "1 for the state that a link is in
 class Scrape(Collector):
     """The `add_` methods read the broker, on its loop and in slices. `text` can then run on a thread."""
 
-    def __init__(self, api: "HttpApi") -> None:
+    def __init__(self, api: HttpApi) -> None:
         self._api = api
         self._broker = api.broker
         self._families: list[Metric] = []

@@ -30,7 +30,7 @@ class HttpError(Exception):
 class Streamed(Response):
     """A reply that is made as it is sent, and no further once the client has gone."""
 
-    def __init__(self, pieces: AsyncGenerator[bytes, None], media_type: str) -> None:
+    def __init__(self, pieces: AsyncGenerator[bytes], media_type: str) -> None:
         super().__init__(media_type=media_type)
         del self.headers["content-length"]
         self._pieces = pieces

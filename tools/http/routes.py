@@ -59,11 +59,11 @@ class Route:
     method: str
     path: str
     rule: Rule
-    handler: Callable[["Call"], object]
+    handler: Callable[[Call], object]
     needs: tuple[Need, ...] = ()
     large_body: bool = False
 
 
-def listings(path: str, rule: Rule, handler: Callable[["Call"], object]) -> list[Route]:
+def listings(path: str, rule: Rule, handler: Callable[[Call], object]) -> list[Route]:
     """The routes of a listing over all virtual hosts and over one."""
     return [Route("GET", path, rule, handler), Route("GET", path + "/{vhost}", rule, handler)]

@@ -1,17 +1,14 @@
 """Long loops that let messages move in between."""
 
 from collections.abc import Callable, Sequence
-from typing import Final, TypeVar
+from typing import Final
 
 import trio
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _SLICE_SECONDS: Final = 0.002
 
 
-async def map_politely(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+async def map_politely[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Objects may be deleted meanwhile, so `function` must cope with one that was."""
     results = []
     deadline = trio.current_time() + _SLICE_SECONDS

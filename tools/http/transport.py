@@ -26,10 +26,8 @@ _GONE: Final = (trio.BrokenResourceError, trio.ClosedResourceError, trio.TooSlow
 
 async def converse(app: ASGIApp, accepted: trio.SocketStream, tls: ssl.SSLContext | None) -> None:
     """Serve requests until either side has had enough. The caller closes the socket."""
-    try:
+    with contextlib.suppress(*_GONE):
         await _Conversation(app, accepted, tls).run()
-    except* _GONE:
-        pass
 
 
 class _Conversation:
@@ -94,7 +92,7 @@ class _Conversation:
 
     async def _next_event(self) -> object:
         while (event := self._http.next_event()) is h11.NEED_DATA:
-            self._http.receive_data(await self._stream.receive_some(_READ_BYTES))
+            self._http.receive_data(bytes(await self._stream.receive_some(_READ_BYTES)))
         return event
 
     async def _receive(self) -> Message:
@@ -111,7 +109,7 @@ class _Conversation:
             while len(http.trailing_data[0]) < HTTP_HEAD_BYTES_MAX:
                 if not (data := await self._stream.receive_some(_READ_BYTES)):
                     break
-                http.receive_data(data)  # The next request, sent early.
+                http.receive_data(bytes(data))  # The next request, sent early.
             else:
                 await trio.sleep_forever()
         return {"type": "http.disconnect"}

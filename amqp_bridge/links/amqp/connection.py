@@ -1,13 +1,11 @@
 """An AMQP 0-9-1 client connection. It does not reconnect."""
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import count
-from typing import Final, TypeVar
+from typing import Final
 
 import trio
 
@@ -31,8 +29,6 @@ _FRAME_BYTES_MIN: Final = 4096
 _CAPABILITIES: Final = ("publisher_confirms", "basic.nack", "consumer_cancel_notify", "connection.blocked")
 _UNASKED: Final = (m.BasicAck, m.BasicNack, m.BasicReturn, m.BasicCancel)
 
-_Answer = TypeVar("_Answer", bound=m.Method)
-
 
 class Channel:
     """Once `failure` is set the broker has closed it, and requests raise that."""
@@ -53,10 +49,10 @@ class Channel:
             except PeerError as error:
                 raise LinkError(f"Cannot send {method_name(type(method))}: {error}.") from None
 
-    async def ask(self, request: m.Method | None, kind: type[_Answer]) -> _Answer:
+    async def ask[Answer: m.Method](self, request: m.Method | None, kind: type[Answer]) -> Answer:
         return await self.ask_all([request], kind)
 
-    async def ask_all(self, requests: Sequence[m.Method | None], kind: type[_Answer]) -> _Answer:
+    async def ask_all[Answer: m.Method](self, requests: Sequence[m.Method | None], kind: type[Answer]) -> Answer:
         """Send requests that each get a reply, and return the last reply. None only waits for one."""
         slot: list[m.Method] = []
         for request in requests:
@@ -123,7 +119,7 @@ class AmqpClient:
         await channel.ask(m.ChannelOpen(), m.ChannelOpenOk)
         return channel
 
-    async def once(self, request: m.Method, kind: type[_Answer]) -> _Answer:
+    async def once[Answer: m.Method](self, request: m.Method, kind: type[Answer]) -> Answer:
         """Ask on a channel of its own, so that a refusal closes no other."""
         channel = await self.channel()
         answer = await channel.ask(request, kind)

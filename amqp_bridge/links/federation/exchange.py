@@ -35,7 +35,7 @@ _REBINDS_PER_SECOND: Final = 100
 
 class ExchangeLink(FederationLink):
     subject = "exchange"
-    _bindings: "_Bindings | None" = None
+    _bindings: _Bindings | None = None
 
     def binding_changed(self, binding: Binding, exists: bool) -> None:
         if self._bindings is not None:

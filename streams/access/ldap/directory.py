@@ -109,7 +109,7 @@ class Directory:
             return None
         try:
             _bind(connection, Credentials(dn, password))
-        except (ldap.INVALID_CREDENTIALS, ldap.INVALID_DN_SYNTAX):
+        except ldap.INVALID_CREDENTIALS, ldap.INVALID_DN_SYNTAX:
             return None
         return dn if searcher else self._search_for(connection, name)
 
@@ -159,7 +159,7 @@ def _search(connection: Any, base: str, scope: int, wanted: str, attribute: str 
     """The values of `attribute` in each entry that is found; without one, the entry's own name."""
     try:
         results = connection.search_s(base, scope, wanted, [attribute or _NO_ATTRIBUTES])
-    except (ldap.NO_SUCH_OBJECT, ldap.INVALID_DN_SYNTAX):
+    except ldap.NO_SUCH_OBJECT, ldap.INVALID_DN_SYNTAX:
         return {}
     return {
         dn: [value.decode(errors="replace") for values in entry.values() for value in values] if attribute else [dn]
@@ -185,5 +185,5 @@ def _escape_in_dn(variable: str, value: str) -> str:
 def _normalised(dn: str) -> str:
     try:
         return str(ldap.dn.dn2str(ldap.dn.str2dn(dn))).lower()
-    except (ldap.DECODING_ERROR, ValueError):
+    except ldap.DECODING_ERROR, ValueError:
         return ""

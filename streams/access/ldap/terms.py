@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Final, TypeAlias
+from typing import Final
 
 from ....protocol.limits import NESTING_DEPTH_MAX
 
@@ -12,7 +12,7 @@ class Atom:
     name: str
 
 
-Term: TypeAlias = "Atom | str | list[Term] | tuple[Term, ...]"
+type Term = "Atom | str | list[Term] | tuple[Term, ...]"
 
 _STRING: Final = r'"(?:[^"\\]|\\.)*"'
 _TOKEN: Final = re.compile(rf"%[^\n]*|<<\s*{_STRING}\s*>>|{_STRING}|'[^']*'|\w+|\S", re.DOTALL)

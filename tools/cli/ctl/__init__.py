@@ -11,7 +11,7 @@ from ..admin import Admin
 from ..manners import yes_option
 from ..options import uri_option
 from . import access, definitions, listings, node, settings
-from .verb import FORMATTERS, F, Run, Verb
+from .verb import FORMATTERS, Run, Verb
 
 VERBS: dict[str, Verb] = {
     verb.name: verb for module in (node, access, settings, listings, definitions) for verb in module.verbs.all
@@ -24,7 +24,7 @@ def _complete(context: click.Context, parameter: click.Parameter, start: str) ->
     return [] if context.params.get("words") else [name for name in VERBS if name.startswith(start)]
 
 
-def _flag(*names: str) -> Callable[[F], F]:
+def _flag[F: Callable[..., None]](*names: str) -> Callable[[F], F]:
     return click.option(*names, is_flag=True, hidden=True)
 
 

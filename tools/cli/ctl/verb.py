@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Final, NamedTuple, TypeVar
+from typing import Any, Final, NamedTuple
 
 import click
 
@@ -18,7 +18,6 @@ from ..manners import confirm, print_rows
 FORMATTERS: Final = ("table", "pretty_table", "json", "csv")
 
 Json = dict[str, Any]
-F = TypeVar("F", bound=Callable[..., None])
 
 
 class Verb(NamedTuple):
@@ -48,7 +47,7 @@ class Verbs:
     def __init__(self) -> None:
         self.all: list[Verb] = []
 
-    def __call__(self, usage: str = "", name: str | None = None) -> Callable[[F], F]:
+    def __call__[F: Callable[..., None]](self, usage: str = "", name: str | None = None) -> Callable[[F], F]:
         def add(function: F) -> F:
             self.all.append(Verb(name or function.__name__, usage, function))
             return function

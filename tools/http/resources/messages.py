@@ -146,7 +146,7 @@ async def _send_back(call: Call) -> Json:
     return (await send_back(queue, find, body.offsets, body.priority, body.limit))._asdict()
 
 
-async def _read_stream(stream: Stream, offset: int) -> AsyncGenerator[list[Browsed], None]:
+async def _read_stream(stream: Stream, offset: int) -> AsyncGenerator[list[Browsed]]:
     converter, end = EntryConverter(stream.name), stream.next_offset
     while offset < end and not stream.is_deleted and (records := await stream.read(offset)):
         for record in records:
@@ -169,8 +169,8 @@ def _line(body_bytes_max: int, browsed: Browsed) -> object:
 
 
 async def _lines(
-    call: Call, origin: Destination, batches: AsyncGenerator[list[Browsed], None], limit: int, body_bytes_max: int
-) -> AsyncGenerator[bytes, None]:
+    call: Call, origin: Destination, batches: AsyncGenerator[list[Browsed]], limit: int, body_bytes_max: int
+) -> AsyncGenerator[bytes]:
     show = partial(_line, body_bytes_max)
     try:
         async with aclosing(batches):
