@@ -117,10 +117,15 @@ class Bench(contextlib.ExitStack):
             self._lasting.add(name)
         return name
 
-    def sweep_after_rows(self, server):
-        """Make `server` one of the shared brokers that `name` speaks of, for the rest of the run."""
-        self._swept.append(server)
-        return server
+    @contextlib.contextmanager
+    def swept(self, start):
+        """Enter `start`, which gives a broker, and have that be one of the shared ones that `name` speaks of."""
+        with start as server:
+            self._swept.append(server)
+            try:
+                yield server
+            finally:
+                self._swept.remove(server)
 
     def end_row(self):
         if "ours" in vars(self) and self.ours.process.poll() is not None:
@@ -146,11 +151,11 @@ class Bench(contextlib.ExitStack):
 
     @functools.cached_property
     def ours(self):
-        return self.sweep_after_rows(self.enter_context(self.fresh()))
+        return self.enter_context(self.swept(self.fresh()))
 
     @functools.cached_property
     def peer(self):
-        return self.sweep_after_rows(self.enter_context(rabbitmq_server()))
+        return self.enter_context(self.swept(rabbitmq_server()))
 
     @property
     def both(self):

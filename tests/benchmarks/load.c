@@ -174,6 +174,7 @@ static void s_open(Conn *c) {
     s_call(c, s_request(o, 18));
     at = s_request(o, 19); str(o, 2, "PLAIN"); put(o, 4, 12); raw(o, "\0guest\0guest", 12); s_call(c, at);
     u64 frame_max = get(s_wait(c, 20) + 8, 4);
+    if (frame_max < (u64)size_max + 1024) frame_max = size_max + 1024;
     at = s_begin(o, 20); put(o, 4, frame_max); put(o, 4, 0); s_end(o, at);
     at = s_request(o, 21); str(o, 2, "/"); s_call(c, at);
 }
@@ -481,14 +482,19 @@ static void queue_latency(void) {
     report_latency(ms, n);
 }
 
-int main(int argc, char **argv) {
+// Returns the mode.
+static const char *read_options(int argc, char **argv) {
     argc_ = argc; argv_ = argv;
-    const char *mode = argc > 1 ? argv[1] : "";
     size_min = number("size", 100); size_max = number("size_max", size_min);
     if (size_min < 8 || size_max < size_min || size_max > 16000000) die("sizes run from 8 to 16000000");
-    if (number("n", 0) < 1) die("n=COUNT is needed");
     for (size_t i = 0; i < sizeof noise; i += 8) set(noise + i, 8, random64());
     props = number("props", 0);
+    return argc > 1 ? argv[1] : "";
+}
+
+int main(int argc, char **argv) {
+    const char *mode = read_options(argc, argv);
+    if (number("n", 0) < 1) die("n=COUNT is needed");
     if (!strcmp(mode, "stream-publish")) stream_run(1, 0);
     else if (!strcmp(mode, "stream-replay")) stream_run(0, number("readers", 1));
     else if (!strcmp(mode, "stream-tail")) stream_run(1, number("readers", 1));

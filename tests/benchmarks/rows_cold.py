@@ -1,6 +1,5 @@
 """Compression of cold segments, on this machine's own logs, or on the file that BENCH_LOG_FILE names."""
 
-import functools
 import os
 import subprocess
 import time
@@ -11,9 +10,11 @@ import zstandard
 
 from support.programs import eventually
 
-from .harness import row, seconds
+from .harness import row, seconds, shared
+from .rows_history import replay_uncached
 
-RAW_BYTES = 200_000_000
+AREA = "History"
+RAW_BYTES = 100_000_000
 # Longer than a compressed block, so that repeating the sample to fill the stream does not flatter the ratio.
 SAMPLE_BYTES_MIN = 500_000
 
@@ -27,15 +28,16 @@ def log_lines():
     return lines
 
 
-@functools.cache
+@shared
 def cold(bench):
     lines = log_lines()
     sample = b"\n".join(lines) + b"\n"
     copies = max(1, bench.scaled(RAW_BYTES) // len(sample))
     with bench.fresh(config="stream.compress_after = 1") as broker:
-        subprocess.run(
-            [*bench.tailrace, "publish", "logs-0", "--uri", broker.stream_uri], input=sample * copies, check=True
-        )
+        name = bench.name()
+        for server in broker, bench.peer:
+            command = [*bench.tailrace, "publish", f"{name}-0", "--uri", server.stream_uri]
+            subprocess.run(command, input=sample * copies, check=True)
 
         def stored_bytes():
             logs = broker.data_dir.glob("stores/*/logs/**/*")
@@ -48,11 +50,13 @@ def cold(bench):
 
         eventually(is_settled, seconds=120)
         messages = int(len(lines) * copies / bench.scale)  # `load` scales it again.
-        rate = max(bench.load(broker, "logs", f"stream-replay n={messages}") for _ in range(3))
+        rate = max(bench.load(broker, name, f"stream-replay n={messages}") for _ in range(3))
         stored = stored_bytes()
+        uncached = [replay_uncached(bench, server, name, messages)["rate"] for server in (broker, bench.peer)]
     packed = zstandard.compress(sample)
     unpack_seconds = min(seconds(zstandard.decompress, packed) for _ in range(20))
     return {
+        "uncached": uncached,
         "size": (stored / 1e6, len(sample) * copies / 1e6),
         "replay": (rate / len(lines) * len(sample) / 1e6, len(sample) / unpack_seconds / 1e6),
     }
@@ -66,3 +70,8 @@ def size(bench):
 @row("cold-replay", 0.5, "MB/s", against="zstandard alone", once=True)
 def replay(bench):
     return cold(bench)["replay"]
+
+
+@row("cold-replay-uncached", 2, against="RabbitMQ, which does not compress; both past the page cache", once=True)
+def uncached(bench):
+    return cold(bench)["uncached"]

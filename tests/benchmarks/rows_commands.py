@@ -5,12 +5,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .harness import row, seconds
+from .harness import row, seconds, shared
 
+AREA = "Tools"
 RBFLY = [sys.executable, Path(__file__).with_name("rbfly_lines.py")]
-LINES = 2_000_000
+LINES = 1_000_000
 
 
+@shared
 def rates(bench):
     """Lines a second for publishing and for replaying: ours, then rbfly's against RabbitMQ."""
     count, name = bench.scaled(LINES), bench.name()
@@ -41,11 +43,11 @@ def rates(bench):
         copy.unlink()
 
 
-@row("command-publish", 3, against="rbfly and RabbitMQ")
+@row("command-publish", 3, against="rbfly and RabbitMQ", once=True)
 def publish(bench):
     return [published for published, _ in rates(bench)]
 
 
-@row("command-replay", 3, against="rbfly and RabbitMQ")
+@row("command-replay", 3, against="rbfly and RabbitMQ", once=True)
 def replay(bench):
     return [replayed for _, replayed in rates(bench)]

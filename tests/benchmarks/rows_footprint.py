@@ -1,12 +1,11 @@
 """Time to start, memory and descriptors, and that none of them grows with what is stored."""
 
-import functools
 import os
 import resource
 import statistics
 import time
 
-from .harness import memory_mb, row, seconds
+from .harness import memory_mb, row, seconds, shared
 
 MESSAGES_IN_500_MB = 500_000
 
@@ -25,7 +24,7 @@ def idle(bench):
         return memory_mb(broker), 60
 
 
-@functools.cache
+@shared
 def with_stored(bench, messages):
     """The cost of a restart after kill -9, of a seek, and of a replay, with `messages` of 1,000 bytes stored."""
     with bench.fresh() as broker:

@@ -12,7 +12,7 @@ from .rows_throughput import add_load_row
 add_load_row("groups-1000-tailing", 3, ["stream-tail n=3000 size=100 batch=10 window=100 readers=1000 store=1"])
 
 
-@row("groups-100000-stored", 0.9, against="10 stored groups")
+@row("groups-100000-stored", 0.9, against="10 stored groups", area="Scaling")
 def commits_beside_stored_groups(bench):
     """Each message is a commit of its own, and so is the offset that its reader then stores."""
     rates = []

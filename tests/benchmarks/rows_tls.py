@@ -1,25 +1,28 @@
 """Publishing over TLS."""
 
-import functools
+import contextlib
 
 from support.certificates import Authority
 from support.programs import free_ports
 from support.servers import rabbitmq_server
 
-from .harness import row
+from .harness import row, shared
 from .rows_throughput import QUEUED, SMALL
 
+AREA = "Sizes"
 
-@functools.cache
+
+@shared
 def secure_brokers(bench):
     certificates = Authority(bench.scratch / bench.name()).config
     brokers = []
-    for start in (bench.fresh, rabbitmq_server):
-        stream, amqp = free_ports(2)
-        listeners = f"stream.listeners.ssl.1 = 127.0.0.1:{stream}\nlisteners.ssl.1 = 127.0.0.1:{amqp}\n"
-        brokers.append(bench.enter_context(start(config=listeners + certificates)))
-        brokers[-1].ports |= {"stream+tls": stream, "amqp+tls": amqp}
-    return brokers
+    with contextlib.ExitStack() as stack:
+        for start in (bench.fresh, rabbitmq_server):
+            stream, amqp = free_ports(2)
+            listeners = f"stream.listeners.ssl.1 = 127.0.0.1:{stream}\nlisteners.ssl.1 = 127.0.0.1:{amqp}\n"
+            brokers.append(stack.enter_context(bench.swept(start(config=listeners + certificates))))
+            brokers[-1].ports |= {"stream+tls": stream, "amqp+tls": amqp}
+        yield brokers
 
 
 def over_tls(bench, command):

@@ -37,13 +37,14 @@ rabbitmq_federation, rabbitmq_federation_management, rabbitmq_consistent_hash_ex
 
 
 @contextlib.contextmanager
-def rabbitmq_server(config=""):
+def rabbitmq_server(config="", private=False):
     """A real RabbitMQ on free loopback ports, with `config` added to its rabbitmq.conf.
 
-    With no `config`, RABBITMQ_PEER_PORTS=STREAM,AMQP,HTTP names one that is already running on this machine instead.
+    Unless it has a `config` or is `private`, RABBITMQ_PEER_PORTS=STREAM,AMQP,HTTP names one that is already running on
+    this machine instead. One that is started here has a `pid`, and the `environment` to run `rabbitmqctl` in.
     """
     names = ("stream", "amqp", "http")
-    if not config and (running := os.environ.get("RABBITMQ_PEER_PORTS")):
+    if not (config or private) and (running := os.environ.get("RABBITMQ_PEER_PORTS")):
         yield Addresses(dict(zip(names, map(int, running.split(",")), strict=True)))
         return
     home = Path(os.environ.get("RABBITMQ_PEER_HOME") or TESTS.parent / ".rabbitmq")
@@ -76,4 +77,5 @@ def rabbitmq_server(config=""):
             serving(["rabbitmq-server"], ports, f"{folder}/log", env=env),
         ):
             server.pid = int(Path(folder, "pid").read_text())
+            server.environment = env
             yield server
