@@ -125,7 +125,7 @@ class History:
             ready = sum(await map_politely(note, queues))
             unacknowledged = sum(await map_politely(lambda queue: queue.unacknowledged, queues))
             behind = zip(cursors, await map_politely(note, cursors), strict=True)
-            publish, deliver, ack = self._rates.of(vhost)
+            publish, deliver, ack = self._rates.of(vhost)[:3]
             load = Load(publish, deliver, ack, ready, unacknowledged, sum(n for c, n in behind if c.kind != "queue"))
             kept = changes[vhost] = self._changes.get(vhost) or deque(maxlen=_SAMPLES_KEPT + 1)
             if not kept or kept[-1][1] != load:
