@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Final, NamedTuple, NoReturn, Protocol
 
 from .errors import DiskFullError, FolderLockedError
-from .page_cache import PageCacheGauge
+from .page_cache import PageCacheGauge, has_byte
 
 _PARTS_PER_WRITE_MAX: Final = 1024  # IOV_MAX
 _FILES_OPEN_MAX: Final = 128
@@ -177,13 +177,7 @@ class LocalDisk:
     def is_cached(self, path: str, position: int, size: int) -> bool:
         # Probing both ends spares a copy: a read that may not wait needs a buffer, and callers need bytes.
         file = self._files.get(path)
-        if sys.platform != "linux" or file is None:
-            return False
-        probe = [bytearray(1)]
-        try:
-            return all(os.preadv(file.descriptor, probe, at, os.RWF_NOWAIT) for at in (position + size - 1, position))
-        except OSError:
-            return False
+        return file is not None and all(has_byte(file.descriptor, at) for at in (position + size - 1, position))
 
     @contextmanager
     def in_bulk(self, extents: Sequence[Extent]) -> Iterator[None]:
