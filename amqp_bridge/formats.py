@@ -133,7 +133,7 @@ class Amqp10Writer:
         is_first = not redelivered and not message.flags & DIED
         return self._addressed(data, message.address).delivered(is_first, failures)
 
-    def entry_delivery(self, entry: bytes, offset: int, address: bytes) -> bytes:
+    def entry_delivery(self, entry: bytes, offset: int, address: bytes, redelivered: bool) -> bytes:
         """For a consumer of a stream. `address` stands in for an entry that has none."""
         envelope = self._envelope
         envelope.open(entry, _OFFSET_KEYS)
@@ -141,7 +141,7 @@ class Amqp10Writer:
         if found.find(found.annotations, layout.X_EXCHANGE) < 0 > found.find(found.annotations, layout.X_ROUTING_KEY):
             envelope.annotate(self._annotations_for(address), 2)
         envelope.annotate(_offset_annotation(offset), 1)
-        return envelope.delivered(True, 0)
+        return envelope.delivered(not redelivered, 0)
 
     def _addressed(self, data: bytes, address: bytes) -> Envelope:
         self._envelope.open(data, _ADDRESS_KEYS)

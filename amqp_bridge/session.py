@@ -138,17 +138,17 @@ class Session:
         self.vhost.router.delete_exchange(name, if_unused=if_unused)
 
     def bind(self, source: str, destination: str, key: str, arguments: Table, *, to_exchange: bool = False) -> None:
-        self._check_binding(source, destination, key, to_exchange)
+        self.check_binding(source, destination, key, to_exchange)
         durable = to_exchange or not source or self.find(destination).durable
         self.vhost.router.bind(source, destination, key, arguments, to_exchange=to_exchange, durable=durable)
 
     def unbind(self, source: str, destination: str, key: str, arguments: Table, *, to_exchange: bool = False) -> None:
-        self._check_binding(source, destination, key, to_exchange)
+        self.check_binding(source, destination, key, to_exchange)
         if not to_exchange and destination in self.vhost.destinations:
             self.find(destination)
         self.vhost.router.unbind(source, destination, key, arguments, to_exchange=to_exchange)
 
-    def _check_binding(self, source: str, destination: str, key: str, to_exchange: bool) -> None:
+    def check_binding(self, source: str, destination: str, key: str, to_exchange: bool) -> None:
         self.check("write", "exchange" if to_exchange else "queue", destination)
         self.check("read", "exchange", source)
         exchange = self.vhost.router.exchanges.get(source)

@@ -10,8 +10,8 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
-from ..amqp_bridge.amqp091.connection import AmqpConnection
 from ..amqp_bridge.bridge import Bridge
+from ..amqp_bridge.fronts import amqp_front
 from ..amqp_bridge.links.service import Links
 from ..segments.disk import LocalDisk
 from ..streams.access.user import Backend
@@ -104,7 +104,7 @@ class _Services:
         self.bridge = Bridge(broker)
         self._fronts: dict[str, Front] = {
             "stream": partial(StreamConnection, broker),
-            "amqp": partial(AmqpConnection, self.bridge),
+            "amqp": amqp_front(self.bridge),
         }
         self.links = Links(broker, self._fronts)
         self.http = HttpApi(self.bridge, self.links)

@@ -136,3 +136,14 @@ def annotation_for(name: str, value: tables.Value) -> tuple[bytes, bytes]:
     """Return the key and the encoded value for an `x-` header. The value is empty if it has no form."""
     key = name.encode()
     return (X_DEATHS, deaths_to_amqp10(_encoded(value))) if key == X_DEATH else (key, header_to_amqp10(_encoded(value)))
+
+
+def table_to_amqp091(fields: dict[Any, types.Value]) -> tables.Table:
+    """For arguments and client properties. Raises PeerError if they are past the limits of a field table."""
+    return tables.decode_table(tables.encode_table(_to_amqp091(fields)))
+
+
+def table_to_amqp10(table: tables.Table) -> dict[str, types.Value]:
+    """A value that has no form is left out."""
+    encoded = {key: header_to_amqp10(_encoded(value)) for key, value in table.items() if key.isprintable()}
+    return {key: codec.decode(value) for key, value in encoded.items() if value}

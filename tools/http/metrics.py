@@ -13,7 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from ... import __version__
-from ...amqp_bridge.amqp091.connection import AmqpConnection
+from ...amqp_bridge.fronts import channels_of
 from ...amqp_bridge.links.federation.base import FederationLink
 from ...amqp_bridge.links.link import Link
 from ...amqp_bridge.queues.queue import Queue
@@ -159,7 +159,7 @@ class Scrape(Collector):
         broker, process = self._broker, psutil.Process()
         memory, disk, alarms = broker.memory, broker.disk, broker.alarms
         connections = [each for vhost in broker.vhosts.values() for each in vhost.connections]
-        channels = sum(len(each.channels) for each in connections if isinstance(each, AmqpConnection))
+        channels = sum(len(channels_of(each)) for each in connections)
         queues = sum(len(vhost.destinations) for vhost in broker.vhosts.values())
         blocked = sum(each.blocked_by is not None for each in connections)
         tallies = [vhost.tally for vhost in broker.vhosts.values()]

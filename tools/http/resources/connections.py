@@ -1,6 +1,7 @@
 """Connections of every protocol. A user without the `monitoring` tag sees only their own."""
 
 from ....amqp_bridge.amqp091.connection import AmqpConnection
+from ....amqp_bridge.amqp10.connection import Amqp10Connection
 from ....streams.connection import Connection
 from ....streams.errors import NotFoundError
 from ....streams.listener import StreamConnection
@@ -44,8 +45,10 @@ def show_peer(call: Call, connection: Connection) -> Json:
 
 def _show_tuning(connection: Connection) -> Json:
     shown: Json = {"protocol": connection.protocol, "channels": 0, "channel_max": 0}
-    if isinstance(connection, AmqpConnection):
+    if isinstance(connection, AmqpConnection | Amqp10Connection):
         shown["protocol"], shown["auth_mechanism"] = "AMQP 0-9-1", connection.mechanism
+        if isinstance(connection, Amqp10Connection):
+            shown["protocol"], shown["container_id"] = "AMQP 1-0", connection.container_id
         shown["channels"], shown["channel_max"] = len(connection.channels), connection.channel_max
         shown["frame_max"] = connection.inlet.frame_bytes_max
     elif isinstance(connection, StreamConnection):

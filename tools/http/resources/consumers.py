@@ -2,9 +2,7 @@
 
 from functools import partial
 
-from ....amqp_bridge.amqp091.channel import Channel
-from ....amqp_bridge.amqp091.connection import AmqpConnection
-from ....amqp_bridge.amqp091.outlet import Subscription
+from ....amqp_bridge.fronts import AnyChannel, AnyConsumer, channels_of, consumers_of
 from ....amqp_bridge.queues.queue import Queue
 from ....streams.connection import Connection
 from ....streams.listener import StreamConnection
@@ -17,11 +15,11 @@ from .connections import show_peer, vhost_of, visible_connections
 from .stream_clients import show_activity
 
 
-def channel_name(channel: Channel) -> str:
+def channel_name(channel: AnyChannel) -> str:
     return f"{channel.connection.name} ({channel.number})"
 
 
-def _show_ends(call: Call, connection: Connection, channel: Channel | None, queue: str) -> Json:
+def _show_ends(call: Call, connection: Connection, channel: AnyChannel | None, queue: str) -> Json:
     return {
         "queue": {"name": queue, "vhost": vhost_of(connection)},
         "channel_details": {
@@ -33,7 +31,7 @@ def _show_ends(call: Call, connection: Connection, channel: Channel | None, queu
     }
 
 
-def show_subscription(call: Call, channel: Channel, subscription: Subscription) -> Json:
+def show_subscription(call: Call, channel: AnyChannel, subscription: AnyConsumer) -> Json:
     queue = channel.session.vhost.destinations.get(subscription.queue_name)
     is_single = isinstance(queue, Queue) and queue.rules.is_single_active
     is_waiting = is_single and isinstance(queue, Queue) and subscription not in queue.dispatcher.consumers.active
@@ -64,14 +62,13 @@ def _consumers(call: Call, queue: str | None) -> list[partial[Json]]:
     """Each as a function that shows it."""
     found: list[partial[Json]] = []
     for connection in visible_connections(call):
-        if isinstance(connection, AmqpConnection):
-            found += [
-                partial(show_subscription, call, channel, subscription)
-                for channel in connection.channels.values()
-                for subscription in channel.outlet.subscriptions.values()
-                if queue in (None, subscription.queue_name)
-            ]
-        elif isinstance(connection, StreamConnection):
+        found += [
+            partial(show_subscription, call, channel, subscription)
+            for channel in channels_of(connection)
+            for subscription in consumers_of(channel)
+            if queue in (None, subscription.queue_name)
+        ]
+        if isinstance(connection, StreamConnection):
             found += [
                 partial(_show_stream_subscription, call, connection, subscription)
                 for subscription in connection.subscriptions.values()

@@ -1,0 +1,1 @@
+"""The AMQP 1.0 front, which shares the AMQP port."""
