@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeAlias
 
 from ..streams.connection import Connection
 from ..streams.wire import Wire
@@ -14,8 +13,8 @@ from .amqp10.outlet import Outbound
 from .amqp10.session import Amqp10Session
 from .bridge import Bridge
 
-AnyChannel: TypeAlias = Channel | Amqp10Session
-AnyConsumer: TypeAlias = Subscription | Outbound
+type AnyChannel = Channel | Amqp10Session
+type AnyConsumer = Subscription | Outbound
 
 
 def amqp_front(bridge: Bridge) -> Callable[[Wire], Connection]:

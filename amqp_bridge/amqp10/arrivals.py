@@ -108,7 +108,7 @@ def _key(subject: bytes) -> bytes:
 def _parse_to(to: bytes) -> bytes:
     try:
         address = parse_address(to.decode())
-    except (ConditionError, UnicodeDecodeError):
+    except ConditionError, UnicodeDecodeError:
         pass
     else:
         if address.is_current:

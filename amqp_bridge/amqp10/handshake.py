@@ -1,7 +1,5 @@
 """From the protocol header, through SASL, to open."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import TYPE_CHECKING, Any, Final
 

@@ -1,7 +1,5 @@
 """A session, and the attaching and detaching of its links."""
 
-from __future__ import annotations
-
 import logging
 from functools import partial
 from typing import TYPE_CHECKING, Final
