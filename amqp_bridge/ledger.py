@@ -10,11 +10,16 @@ class Ledger:
         self.unacknowledged: dict[int, Delivery] = {}
         self.next_tag = first_tag
         self.acknowledged = 0
+        self._first_tag = first_tag
         self._oldest_tag = first_tag
         """No unacknowledged tag is lower."""
         self._touched: dict[Source, None] = {}
         self._last_touched: Source | None = None
         self._marks: list[tuple[int, float]] = []
+
+    @property
+    def delivered(self) -> int:
+        return self.next_tag - self._first_tag
 
     def record(self, delivery: Delivery, no_ack: bool) -> int:
         tag = self.next_tag

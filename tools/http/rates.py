@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Final
 
-from ...amqp_bridge.amqp091.channel import Channel
-from ...amqp_bridge.amqp091.connection import AmqpConnection
+from ...amqp_bridge.fronts import AnyChannel, channels_of
 from ...streams.broker import Broker
 from ...streams.connection import Connection
 from ...streams.destination import Destination
@@ -16,7 +15,7 @@ from .slices import map_politely
 SAMPLE_SECONDS: Final = 5.0
 
 Counts = tuple[int, ...]
-Counted = Destination | Connection | Channel | Exchange | Tally
+type Counted = Destination | Connection | AnyChannel | Exchange | Tally
 _NO_MESSAGES: Final = (0, 0, 0)
 _NOTHING: Final = (0,) * 5
 """As long as the longest counts."""
@@ -30,10 +29,10 @@ def counts_of(counted: Counted) -> Counts:
         return counted.published_in, counted.published_out
     if isinstance(counted, Tally):
         return counted.received, counted.unroutable - counted.returned, counted.returned
-    if isinstance(counted, Channel):
-        intake, outlet = counted.intake, counted.outlet
-        return intake.published, outlet.next_tag - 1, outlet.acknowledged, intake.confirmed, intake.returned
-    return counted.wire.bytes_received, counted.wire.bytes_sent
+    if isinstance(counted, Connection):
+        return counted.wire.bytes_received, counted.wire.bytes_sent
+    intake, outlet = counted.intake, counted.outlet
+    return intake.published, outlet.delivered, outlet.acknowledged, intake.confirmed, intake.returned
 
 
 def add_up(counts: Sequence[Counts]) -> Counts:
@@ -73,10 +72,7 @@ class Rates:
             note(vhost, await self.totals(vhost))
             members: list[Counted] = [vhost.tally, *vhost.destinations.values(), *vhost.router.exchanges.values()]
             for connection in vhost.connections:
-                members += [
-                    connection,
-                    *(connection.channels.values() if isinstance(connection, AmqpConnection) else ()),
-                ]
+                members += [connection, *channels_of(connection)]
             await map_politely(lambda counted: note(counted, counts_of(counted)), members)
         self._counts, self._rates = counts, rates
 
