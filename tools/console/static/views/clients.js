@@ -1,0 +1,226 @@
+// Connections, channels and consumers, of every protocol.
+
+import { get, path } from "../api.js";
+import { confirmDelete } from "../dialog.js";
+import { h } from "../dom.js";
+import { bytes, count, duration, rate, time } from "../format.js";
+import { scoped, url } from "../place.js";
+import {
+  actions,
+  badge,
+  button,
+  card,
+  column,
+  empty,
+  facts,
+  link,
+  listing,
+  number,
+  page,
+  pairs,
+  queueLink,
+  table,
+  tiles,
+  vhostColumn,
+} from "../widgets.js";
+
+const CONSUMERS_SHOWN = 100;
+
+const within = (vhost, listed) => (vhost ? path`vhosts/${vhost}/` + listed : listed);
+const flow = (details) => (details.rate ? `${bytes(details.rate)}/s` : "–");
+const connectionLink = (name) => link(name, ["connections", name]);
+const channelLink = (name) => link(name, ["channels", name]);
+const clientName = ({ user_provided_name: name }) => (typeof name === "string" ? name : null);
+
+function close(it, then) {
+  const loss =
+    "Its unacknowledged messages go back to their queues. Its exclusive queues are deleted with their messages. The client may connect again.";
+  confirmDelete(`the connection ${clientName(it) ?? it.name}`, loss, path`connections/${it.name}`, then, "Close");
+}
+
+export async function connections({ query }) {
+  const columns = [
+    column("Name", (it) => [connectionLink(it.name), clientName(it) && h("small", clientName(it))], "name"),
+    vhostColumn(),
+    column("User", (it) => it.user, "user"),
+    column("Protocol", (it) => [it.protocol, it.ssl && badge("TLS", "good")], "protocol"),
+    column("State", (it) => badge(it.state), "state"),
+    number("From client", (it) => flow(it.recv_oct_details), "recv_oct_details.rate"),
+    number("To client", (it) => flow(it.send_oct_details), "send_oct_details.rate"),
+    actions((it) => button("Close", () => close(it), "danger")),
+  ];
+  const nothing = empty(
+    "Nobody is connected.",
+    "Clients show here once they have opened a virtual host. Without the monitoring tag you see only your own.",
+  );
+  return page(
+    { title: "Connections" },
+    await listing({ title: "All connections", target: within(query.vhost, "connections"), columns, nothing }),
+  );
+}
+
+export async function connection({ names: [name] }) {
+  const target = path`connections/${name}`;
+  const it = await get(target);
+  const { capabilities: _, ...properties } = it.client_properties;
+  const ofStreams = path`stream/connections/${it.vhost}/${name}`;
+  const onStream = column("Stream", ({ queue }) => queueLink(queue.vhost, queue.name));
+  const parts =
+    it.protocol === "stream"
+      ? [
+          listing({
+            title: "Publishers",
+            id: "publishers_",
+            named: false,
+            target: `${ofStreams}/publishers`,
+            nothing: empty("It has no publishers."),
+            columns: [
+              onStream,
+              column("Name", (each) => each.reference),
+              number("Published", (each) => count(each.published)),
+              number("Confirmed", (each) => count(each.confirmed)),
+            ],
+          }),
+          listing({
+            title: "Subscriptions",
+            id: "subscriptions_",
+            named: false,
+            target: `${ofStreams}/consumers`,
+            nothing: empty("It has no subscriptions."),
+            columns: [
+              onStream,
+              column("State", (each) => badge(each.activity_status)),
+              column("Properties", (each) => pairs(each.properties)),
+              number("Offset", (each) => count(each.offset)),
+              number("Lag", (each) => count(each.offset_lag)),
+              number("Credit", (each) => count(each.credits)),
+            ],
+          }),
+        ]
+      : [
+          it.protocol === "AMQP 0-9-1" &&
+            listing({
+              title: "Channels",
+              target: `${target}/channels`,
+              columns: channelColumns(),
+              nothing: empty("It has no open channels."),
+            }),
+        ];
+  return page(
+    {
+      title: clientName(it) ?? name,
+      above: [link("Connections", ["connections"]), ` in ${it.vhost}`],
+      badges: [badge(it.protocol), badge(it.state)],
+      actions: button("Close", () => close(it, url(["connections"])), "danger"),
+    },
+    tiles({
+      "From client": flow(it.recv_oct_details),
+      "To client": flow(it.send_oct_details),
+      Received: bytes(it.recv_oct),
+      Sent: bytes(it.send_oct),
+      "Waiting to be sent": bytes(it.send_pend),
+    }),
+    card(
+      "Details",
+      null,
+      facts({
+        Name: name,
+        User: it.user,
+        Login: it.auth_mechanism,
+        Connected: time(it.connected_at),
+        TLS: it.ssl && `${it.ssl_protocol}, ${it.ssl_cipher}`,
+        Heartbeat: it.timeout ? duration(it.timeout * 1000) : "none",
+        Client: pairs(properties),
+      }),
+    ),
+    await Promise.all(parts),
+  );
+}
+
+const mode = (it) => (it.confirm ? "confirms" : it.transactional ? "transactions" : "–");
+const channelColumns = () => [
+  column("Name", (it) => [channelLink(it.name), it.state !== "running" && badge(it.state)], "name"),
+  vhostColumn(),
+  column("User", (it) => it.user, "user"),
+  column("Mode", mode),
+  number("Prefetch", (it) => count(it.prefetch_count || null), "prefetch_count"),
+  number("Unacked", (it) => count(it.messages_unacknowledged), "messages_unacknowledged"),
+  ...Object.entries({ Publish: "publish", Deliver: "deliver_get", Ack: "ack" }).map(([title, key]) =>
+    number(title, (it) => rate(it.message_stats[`${key}_details`].rate), `message_stats.${key}_details.rate`),
+  ),
+];
+
+export async function channels({ query }) {
+  const nothing = empty(
+    "No open channels.",
+    "AMQP 0-9-1 clients open them on their connections. Stream clients have none.",
+  );
+  return page(
+    { title: "Channels" },
+    await listing({
+      title: "All channels",
+      target: within(query.vhost, "channels"),
+      columns: channelColumns(),
+      nothing,
+    }),
+  );
+}
+
+export async function channel({ names: [name] }) {
+  const it = await get(path`channels/${name}`);
+  const stats = it.message_stats;
+  return page(
+    { title: name, above: [link("Channels", ["channels"]), ` in ${it.vhost}`], badges: badge(it.state) },
+    tiles({
+      Publish: rate(stats.publish_details.rate),
+      Deliver: rate(stats.deliver_get_details.rate),
+      Acknowledge: rate(stats.ack_details.rate),
+      Unacknowledged: count(it.messages_unacknowledged),
+    }),
+    card(
+      "Details",
+      null,
+      facts({
+        Connection: connectionLink(it.connection_details.name),
+        User: it.user,
+        Mode: mode(it),
+        Prefetch: it.prefetch_count || "no limit",
+        "Channel prefetch": it.global_prefetch_count || null,
+        Uncommitted: it.transactional && count(it.messages_uncommitted + it.acks_uncommitted),
+      }),
+    ),
+    consumersCard(it.consumer_details),
+  );
+}
+
+const consumerColumns = () => [
+  column("Reads", ({ queue }) => queueLink(queue.vhost, queue.name), "queue.name"),
+  column("Client", ({ channel_details: { name, connection_name } }) =>
+    name ? channelLink(name) : connectionLink(connection_name),
+  ),
+  column("Tag", (it) => it.consumer_tag),
+  column("State", (it) => [badge(it.activity_status), it.exclusive && badge("exclusive")]),
+  number("Prefetch", (it) => count(it.prefetch_count || null), "prefetch_count"),
+  column("Arguments", (it) => pairs(it.arguments)),
+];
+
+export const consumersCard = (all) =>
+  card(
+    "Consumers",
+    all.length > CONSUMERS_SHOWN && link(`See all ${count(all.length)}`, ["consumers"]),
+    table(all.slice(0, CONSUMERS_SHOWN), consumerColumns(), empty("No consumer is attached.")),
+  );
+
+export async function consumers() {
+  const nothing = empty("No consumers.", "They show here while clients are subscribed to a queue or stream.");
+  return page(
+    { title: "Consumers" },
+    await listing({
+      title: "All consumers",
+      target: scoped("consumers"),
+      named: false,
+      columns: [vhostColumn(), ...consumerColumns()],
+      nothing,
+    }),
+  );
+}

@@ -1,0 +1,192 @@
+// Routing as a picture, with the way that a message would take.
+
+import { ApiError, get, path } from "../api.js";
+import { h, svg } from "../dom.js";
+import { count } from "../format.js";
+import { currentVhost, url } from "../place.js";
+import { card, empty, exchangeName, muted, page, queueLink, search } from "../widgets.js";
+
+const [WIDTH, HEIGHT, COLUMN, ROW, MARGIN] = [170, 40, 300, 56, 20];
+
+const shortened = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
+
+/** Gives each node a column right of all that lead to it, loops aside, and a row in the middle of those that it leads to. */
+function layOut(nodes, edges) {
+  const onward = nodes.map(() => []);
+  for (const edge of edges) onward[edge.from].push(edge.to);
+  const places = [];
+  const finished = [];
+  let rows = 0;
+  const visit = (node) => {
+    const first = rows;
+    places[node] = { column: 0 };
+    for (const next of onward[node]) if (!places[next]) visit(next);
+    rows = Math.max(rows, first + 1);
+    places[node].row = (first + rows - 1) / 2;
+    finished.unshift(node);
+  };
+  const targets = new Set(edges.map((edge) => edge.to));
+  const starts = [...nodes.keys()].filter((node) => !targets.has(node));
+  for (const node of [
+    ...starts,
+    ...edges.filter((edge) => edge.kind === "binding").map((edge) => edge.from),
+    ...nodes.keys(),
+  ]) {
+    if (!places[node]) visit(node);
+  }
+  finished.forEach((node, index) => {
+    for (const next of onward[node]) {
+      if (finished.indexOf(next) > index) places[next].column = Math.max(places[next].column, places[node].column + 1);
+    }
+  });
+  return places.map(({ column, row }) => ({ x: MARGIN + column * COLUMN, y: MARGIN + row * ROW + HEIGHT / 2 }));
+}
+
+function labelOf({ kind, label, arguments: given }) {
+  const headers = Object.entries(given).map(([key, value]) => `${key}=${JSON.stringify(value)}`);
+  return [kind !== "binding" && kind, label, ...headers].filter(Boolean).join(" ");
+}
+
+/** One line for all the edges between two nodes. */
+function line(edges, places) {
+  const taken = edges.filter((edge) => edge.taken);
+  const { from, to, kind } = taken[0] ?? edges[0];
+  const [start, end] = [{ x: places[from].x + WIDTH, y: places[from].y }, places[to]];
+  const bend = (COLUMN - WIDTH) / 2;
+  const dip = end.x < start.x ? 1.5 * HEIGHT : 0; // A loop returns below the nodes.
+  const turn = dip ? start.x : end.x - 2 * bend;
+  const label = (taken.length ? taken : edges).map(labelOf).filter(Boolean).join(", ");
+  return svg(
+    "g.edge",
+    { class: taken.length ? "taken" : kind === "binding" ? null : "other" },
+    svg("title", label),
+    svg("path", {
+      d: `M${start.x},${start.y} H${turn} C${turn + bend},${start.y + dip} ${end.x - bend},${end.y + dip} ${end.x - 2},${end.y}`,
+      "marker-end": "url(#arrow)",
+    }),
+    svg("text", { x: (turn + end.x) / 2, y: (start.y + end.y) / 2 + 0.75 * dip - 5 }, shortened(label, 19)),
+  );
+}
+
+function box(vhost, node, { x, y }, isReached) {
+  const isExchange = node.kind === "exchange";
+  const name = isExchange ? exchangeName(node.name) : node.name;
+  const kind = isExchange || node.type !== "stream" ? node.kind : "stream";
+  const caption = node.kind === "remote" ? "elsewhere" : kind === "stream" ? kind : `${node.type ?? "missing"} ${kind}`;
+  return svg(
+    node.type ? "a" : "g",
+    { href: node.type && url([`${kind}s`, vhost, name]) },
+    svg(
+      `g.node.${kind}`,
+      { class: isReached ? "taken" : null, transform: `translate(${x} ${y - HEIGHT / 2})` },
+      svg("title", name),
+      svg("rect", { width: WIDTH, height: HEIGHT, rx: isExchange ? HEIGHT / 2 : 6 }),
+      svg("text", { x: WIDTH / 2, y: 17 }, shortened(name, 20)),
+      svg("text.caption", { x: WIDTH / 2, y: 32 }, caption),
+    ),
+  );
+}
+
+function picture(vhost, { nodes, edges, destinations }) {
+  const places = layOut(nodes, edges);
+  const reached = new Set(edges.flatMap((edge) => (edge.taken ? [edge.from, edge.to] : [])));
+  const [width, height] = [
+    Math.max(...places.map(({ x }) => x)) + WIDTH + 2 * MARGIN,
+    Math.max(...places.map(({ y }) => y)) + ROW,
+  ];
+  const arrow = svg(
+    "marker",
+    {
+      id: "arrow",
+      viewBox: "0 0 8 8",
+      refX: 7,
+      refY: 4,
+      markerWidth: 8,
+      markerHeight: 8,
+      markerUnits: "userSpaceOnUse",
+      orient: "auto",
+    },
+    svg("path", { d: "M0,0 8,4 0,8z" }),
+  );
+  return h(
+    "div.scroll",
+    svg(
+      "svg.graph",
+      {
+        viewBox: `0 0 ${width} ${height}`,
+        class: destinations ? "trial" : null,
+        style: { maxWidth: `${width}px`, minWidth: `${0.75 * width}px` },
+      },
+      arrow,
+      [...Map.groupBy(edges, (edge) => `${edge.from} ${edge.to}`).values()].map((same) => line(same, places)),
+      nodes.map((node, index) => box(vhost, node, places[index], reached.has(index))),
+    ),
+  );
+}
+
+function verdict(vhost, destinations) {
+  if (!destinations) return muted("Name an exchange and type a key to see where a message would go. Nothing is sent.");
+  if (!destinations.length) return h("strong", "It would reach no queue or stream.");
+  const links = destinations.slice(0, 30).map((name, index) => [index ? ", " : " ", queueLink(vhost, name)]);
+  return [
+    h("strong", "It would reach"),
+    links,
+    destinations.length > 30 && ` and ${count(destinations.length - 30)} more`,
+  ];
+}
+
+export async function routing({ query }) {
+  const vhost = currentVhost();
+  if (vhost === undefined)
+    return page({ title: "Routing" }, empty("No virtual host.", "Ask an administrator for permissions in one."));
+  const target = path`routing/${vhost}`;
+  const { name, exchange, routing_key, headers } = query;
+  let problem;
+  const graph = await get(target, { name, exchange, routing_key, headers }).catch((error) => {
+    if (!(error instanceof ApiError && exchange && [400, 404].includes(error.status))) throw error;
+    problem = error.message;
+    return get(target, { name });
+  });
+  const known = graph.nodes
+    .filter((node) => node.kind === "exchange" && node.type)
+    .map((node) => exchangeName(node.name));
+  const field = (label, parameter, more) =>
+    h("div.field", h("label", h("span", label), search(parameter, label, {}, more)));
+  const nothing = name
+    ? empty("No name or key matches.", "Shorten the filter.")
+    : empty(
+        "Nothing is bound yet.",
+        "Every queue and stream gets what is published to the default exchange under its name. Open an exchange to bind one to it.",
+      );
+  return page(
+    { title: "Routing", above: `In ${vhost}`, seconds: 30 },
+    card(
+      "Try a message",
+      null,
+      h(
+        "div.trial-form",
+        field("Exchange", "exchange", { list: "exchanges", placeholder: known[0] ?? "amq.default" }),
+        field("Routing key", "routing_key", { placeholder: "" }),
+        field("Headers", "headers", { placeholder: '{"region": "eu"}' }),
+        h(
+          "datalist",
+          { id: "exchanges" },
+          [...new Set([...known, "amq.default"])].map((value) => h("option", { value })),
+        ),
+      ),
+      h("p.verdict", { role: "status" }, problem ?? verdict(vhost, graph.destinations)),
+    ),
+    card(
+      "Exchanges, queues and links",
+      search("name", "Filter by name or key"),
+      graph.edges.length ? picture(vhost, graph) : nothing,
+      graph.edge_count > graph.edges.length &&
+        h(
+          "footer",
+          muted(
+            `${count(graph.edges.length)} of ${count(graph.edge_count)} connections are drawn. Filter to see the others.`,
+          ),
+        ),
+    ),
+  );
+}
