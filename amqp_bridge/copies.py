@@ -1,5 +1,7 @@
 """The CC and BCC headers, which give a message more routing keys."""
 
+# Compiled with mypyc.
+
 from ..protocol.amqp091.properties import decode_properties, encode_properties
 from ..protocol.amqp091.tables import Value, encode_short_string, read_short_string
 from ..streams.errors import PreconditionFailedError

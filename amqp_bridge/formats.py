@@ -7,8 +7,8 @@ from typing import Any, Final
 from librt.strings import BytesWriter, write_i64_be
 from mypy_extensions import i64
 
-from ..protocol.amqp091.properties import Properties, decode_properties, encode_properties
-from ..protocol.amqp091.tables import Table, Value
+from ..protocol.amqp091.properties import Properties, decode_properties
+from ..protocol.amqp091.tables import Table, Value, encode_table
 from ..protocol.amqp10.codec import BINARY8, STRING8, encode, write_sized
 from ..protocol.amqp10.envelope import Envelope, annotation
 from ..protocol.amqp10.sections import Sections
@@ -54,11 +54,12 @@ def with_headers(message: Message, headers: Table, keeps_ttl: bool = True) -> Me
     message = _original(message)
     if message.flags & AMQP10:
         return _annotated(message, dict([annotation_for(name, value) for name, value in headers.items()]), keeps_ttl)
-    properties = decode_properties(message.properties)
-    properties.headers = {**(properties.headers or {}), **headers}
+    parts = layout.split_properties(message.properties)
+    added = layout.header_fields(encode_table(headers))
+    parts[layout.HEADERS] = layout.merged_headers(parts.get(layout.HEADERS, b""), added)
     if not keeps_ttl:
-        properties.expiration = None
-    copy = message.with_content(encode_properties(properties), message.body, message.flags)
+        parts.pop(layout.EXPIRATION, None)
+    copy = message.with_content(layout.join_properties(parts), message.body, message.flags)
     copy.ttl_ms = message.ttl_ms if keeps_ttl else NO_TTL
     return copy
 

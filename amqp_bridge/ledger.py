@@ -62,5 +62,7 @@ class Ledger:
             del marks[0]
         if len(marks) > 4096:
             del marks[1:-1:2]
-        timeout_ms = self.unacknowledged[self._oldest_tag].source.ack_timeout_ms() or default_ms
+        oldest = self.unacknowledged[self._oldest_tag]
+        own_ms = 0 if oldest.consumer is None else oldest.consumer.ack_timeout_ms
+        timeout_ms = own_ms or oldest.source.ack_timeout_ms() or default_ms
         return timeout_ms if (now - marks[0][1]) * 1000 >= timeout_ms else 0

@@ -10,6 +10,7 @@ from typing import Any
 from mypy_extensions import mypyc_attr
 
 from ..protocol.amqp091.tables import Table
+from ..streams.errors import BrokerError
 from .message import Message
 
 
@@ -21,6 +22,10 @@ class Target:
 
     def has_room(self, message: Message) -> bool:
         """Whether `put` would take the message. Asking changes nothing."""
+        return True
+
+    def is_stored(self) -> bool:
+        """Whether a message is there only once its round is committed. Not per message."""
         return True
 
 
@@ -57,6 +62,8 @@ class Consumer:
         self.arguments = arguments
         self.priority = 0
         """Set by the source, from the arguments."""
+        self.ack_timeout_ms = 0
+        """Its own, which overrides the source's."""
 
     def credit(self) -> int:
         """How many messages it can take now. After a 0, the front calls `Source.wake` when there is room again."""
@@ -72,6 +79,10 @@ class Consumer:
     def cancelled(self) -> None:
         """The source is gone, and has already detached this consumer."""
         raise NotImplementedError
+
+    def failed(self, error: BrokerError) -> None:
+        """As `cancelled`, but the source is there and cannot be read. Tell the user why."""
+        self.cancelled()
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)

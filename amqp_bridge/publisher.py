@@ -5,11 +5,15 @@
 import re
 from typing import Final
 
-from ..protocol.amqp091.properties import Properties, decode_properties, encode_properties
+from ..protocol.amqp091.properties import Properties
 from ..protocol.amqp091.scan import PropertyScan
+from ..protocol.amqp091.tables import encode_short_string
+from ..protocol.convert import layout
 from ..protocol.limits import TTL_MS_MAX
 from ..streams.access import Access, User
 from ..streams.errors import PreconditionFailedError
+from ..streams.routing.exchange import walk
+from ..streams.routing.matchers import Probe
 from .copies import blind_keys, note_copies, visible_keys
 from .formats import properties_of
 from .host import Host
@@ -20,6 +24,7 @@ from .route import Entrance, Route
 _REPLY_TO: Final = REPLY_TO.encode()
 _CACHE_WEIGHT_MAX: Final = 65536
 _ROUTE_WEIGHT: Final = 32
+_ADDRESS_WEIGHT: Final = 16
 _INTEGER: Final = re.compile(rb"[+-]?[0-9]+")
 
 
@@ -39,6 +44,7 @@ class Publisher:
         self._message_bytes_max = message_bytes_max
         self._scan = PropertyScan()
         self._routes: dict[bytes, Route] = {}
+        self._entrances: dict[bytes, Entrance] = {}
         self._weight = 0
         self._version = -1
         self._expiration = b"0"
@@ -76,9 +82,9 @@ class Publisher:
         if scan.reply_to is not None and scan.reply_to == _REPLY_TO:
             if mailbox is None:
                 raise PreconditionFailedError("fast reply consumer does not exist")
-            decoded = decode_properties(properties)
-            decoded.reply_to = mailbox
-            message.properties = encode_properties(decoded)
+            parts = layout.split_properties(properties)
+            parts[layout.REPLY_TO] = encode_short_string(mailbox)
+            message.properties = layout.join_properties(parts)
         if scan.has_copies:
             note_copies(message)
         return message
@@ -102,25 +108,40 @@ class Publisher:
         def properties() -> Properties:
             return properties_of(message)
 
+        if self._weight >= _CACHE_WEIGHT_MAX:
+            self._forget()
         vhost = self._host.vhost
-        exchange = split_address(message.address)[0]
+        entrance = self._entrance(message.address)
         keys = visible_keys(message) + blind_keys(message)
-        self._access.check(self._user, vhost.name, "write", "exchange", exchange)
-        if vhost.router.exchange_for_publish(exchange).kind == "topic":
+        if entrance.exchange.kind == "topic":
             for key in keys:
-                self._access.check_topic(self._user, vhost.name, "write", exchange, key)
-        found = vhost.router.route(exchange, keys, properties)
-        route = self._host.route_to(found.names)
-        route.entrance = Entrance(vhost.router.exchange(exchange), vhost.tally)
+                self._access.check_topic(self._user, vhost.name, "write", entrance.exchange.name, key)
+        found = walk(vhost.router.exchanges, entrance.exchange, Probe(keys, properties))
+        names = tuple(found.names)
+        route = entrance.routes.get(names)
+        if route is None:
+            route = entrance.routes[names] = self._host.route_to(found.names)
+            route.entrance = entrance
+            self._weight += _ROUTE_WEIGHT + len(names)
         if found.cacheable and len(keys) == 1:
-            if self._weight >= _CACHE_WEIGHT_MAX:
-                self._forget()
-            self._weight += _ROUTE_WEIGHT + len(route.targets)
+            self._weight += _ADDRESS_WEIGHT
             self._routes[message.address] = route
         return route
 
+    def _entrance(self, address: bytes) -> Entrance:
+        raw_name = address[: 1 + address[0]]
+        entrance = self._entrances.get(raw_name)
+        if entrance is None:
+            vhost, name = self._host.vhost, split_address(address)[0]
+            self._access.check(self._user, vhost.name, "write", "exchange", name)
+            entrance = self._entrances[raw_name] = Entrance(vhost.router.exchange_for_publish(name), vhost.tally)
+            self._weight += _ROUTE_WEIGHT
+        return entrance
+
     def _forget(self) -> None:
-        self._routes = {}
+        for entrance in self._entrances.values():
+            entrance.routes = {}  # They refer back to it, and would wait for the garbage collector.
+        self._routes, self._entrances = {}, {}
         self._weight = 0
 
     def _parse_expiration(self, expiration: bytes) -> int:

@@ -1,5 +1,7 @@
 """Direct reply-to: a mailbox in memory that lasts as long as its one consumer."""
 
+# Compiled with mypyc.
+
 from collections import deque
 from typing import TYPE_CHECKING, Final
 
@@ -65,6 +67,9 @@ class _Slot(Target):
 
     def has_room(self, message: Message) -> bool:
         return self._mailbox.has_room()
+
+    def is_stored(self) -> bool:
+        return False
 
     def put(self, message: Message) -> bool:
         return self._mailbox.put(message)

@@ -10,16 +10,18 @@ from .ports import Target
 
 
 class Entrance:
-    """Where a publisher's messages are counted."""
+    """An exchange that a publisher may write to, and where its messages are counted."""
 
     def __init__(self, exchange: Exchange, tally: Tally) -> None:
-        self._exchange = exchange
+        self.exchange = exchange
+        self.routes: dict[tuple[str, ...], Route] = {}
+        """By the names that they lead to."""
         self._tally = tally
 
     def count(self, copies: int) -> None:
         self._tally.received += 1
-        self._exchange.published_in += 1
-        self._exchange.published_out += copies
+        self.exchange.published_in += 1
+        self.exchange.published_out += copies
         if not copies:
             self._tally.unroutable += 1
 
@@ -28,17 +30,21 @@ class Entrance:
 
 
 class Route:
-    """Good until the router's version changes. `streams` are those among the targets that an alarm can block."""
+    """Current until the router's version changes. Used later, it passes over what has been deleted.
+
+    `streams` are those among the targets that an alarm can block.
+    """
 
     def __init__(self, targets: list[Target], streams: list[Destination]) -> None:
         self.targets = targets
         self._streams = streams
         self.entrance: Entrance | None = None
+        self.is_stored = any(target.is_stored() for target in targets)
 
     def blocked(self) -> Destination | None:
         """What to pass to `Connection.admit`."""
         for stream in self._streams:
-            if stream.blocked_by is not None:
+            if stream.blocked_by is not None and not stream.is_deleted:
                 return stream
         return None
 

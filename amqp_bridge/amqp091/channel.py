@@ -1,4 +1,4 @@
-"""An open channel, and what it does for each method that is not a publish or an ack."""
+"""An open channel, and what it does for each method that is not a publish or a settlement."""
 
 from collections.abc import Callable
 from functools import partial
@@ -21,7 +21,7 @@ from ..queues.queue import Queue
 from ..reply_to import REPLY_TO, Mailbox
 from ..session import Session, counts
 from .intake import Intake
-from .outlet import REJECT, REQUEUE, Outlet, Subscription
+from .outlet import REJECT, Outlet, Subscription
 
 if TYPE_CHECKING:
     from .connection import AmqpConnection
@@ -40,7 +40,7 @@ class Channel:
         self.number = number
         frame_bytes_max = connection.inlet.frame_bytes_max
         self.intake = Intake(connection, session.publisher, allowance, number, frame_bytes_max)
-        self.outlet = Outlet(connection, number, frame_bytes_max, connection.can("consumer_cancel_notify"))
+        self.outlet = Outlet(connection, number, frame_bytes_max, connection.can("consumer_cancel_notify"), self._fail)
         self._last_declared = ""
         self._is_prepared = False
 
@@ -59,6 +59,10 @@ class Channel:
         for subscription in self.outlet.subscriptions.values():
             if not isinstance(subscription.source, Mailbox):
                 self.session.check("read", "queue", subscription.queue_name)
+
+    def _fail(self, error: Exception) -> None:
+        if self.connection.is_open(self):
+            self.connection.fail(self.number, 0, error)
 
     def _reply(self, reply: m.Method, no_wait: bool = False) -> None:
         if not no_wait:
@@ -230,12 +234,6 @@ class Channel:
                 self.connection.hold()
                 self.connection.commits.turns.later(self.connection.release)
 
-    def _nack(self, method: m.BasicNack | m.BasicReject) -> None:
-        multiple = isinstance(method, m.BasicNack) and method.multiple
-        self.outlet.settle(method.delivery_tag, multiple, REQUEUE if method.requeue else REJECT)
-        if not method.requeue:
-            self.connection.inlet.await_commit(self.intake)
-
     def _recover(self, method: m.BasicRecover | m.BasicRecoverAsync) -> None:
         if not method.requeue:
             raise PeerError("requeue=false", Reply.NOT_IMPLEMENTED)
@@ -265,10 +263,10 @@ class Channel:
                 raise PreconditionFailedError(f"a transaction may reject at most {HELD_BYTES_MAX} bytes of messages")
             self.connection.suspend_channel(self, method, partial(self._prepare, rejected))
             raise WaitError
-        if (routes := self.intake.route_held()) is None:
+        if not self.intake.admit_held():
             raise WaitError
         self._is_prepared = False
-        is_whole = self.intake.commit(routes)
+        is_whole = self.intake.commit()
         self.outlet.commit()
         if not is_whole:
             raise PreconditionFailedError("partial tx completion")
@@ -305,11 +303,9 @@ _HANDLERS: Final[dict[type[m.Method], Callable[[Channel, Any], object]]] = {
     m.BasicCancelOk: lambda channel, _: None,
     m.BasicConsume: Channel._consume,
     m.BasicGet: Channel._get,
-    m.BasicNack: Channel._nack,
     m.BasicQos: Channel._qos,
     m.BasicRecover: Channel._recover,
     m.BasicRecoverAsync: Channel._recover,
-    m.BasicReject: Channel._nack,
     m.ChannelFlow: Channel._flow,
     m.ConfirmSelect: Channel._confirm_select,
     m.ExchangeBind: Channel._exchange_bind,

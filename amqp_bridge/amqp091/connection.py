@@ -27,7 +27,6 @@ _REPLIES: Final[dict[type[Exception], Reply]] = {
     errors.ResourceLockedError: Reply.RESOURCE_LOCKED,
     errors.NotAllowedError: Reply.NOT_ALLOWED,
 }
-_SETTLING: Final = (m.BasicNack, m.BasicReject)
 # Roughly what each costs in memory.
 _CHANNEL_BYTES: Final = 3000
 _CONSUMER_BYTES: Final = 1000
@@ -75,7 +74,7 @@ class AmqpConnection(Connection):
             raise PeerError(f"content on channel {number}, which is not open", Reply.UNEXPECTED_FRAME)
         method = decode_method(payload)
         # A request must find the messages in their queues that were published before it.
-        if self.inlet.uncommitted and not isinstance(method, _SETTLING):
+        if self.inlet.uncommitted:
             self.send_after_commit(b"")
             return False
         try:

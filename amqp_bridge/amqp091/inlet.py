@@ -1,4 +1,4 @@
-"""Walks a connection's input. Publishes and acks are handled here; every other frame goes to `Control`."""
+"""Walks a connection's input. Publishes and settlements are handled here; every other frame goes to `Control`."""
 
 # Compiled with mypyc.
 
@@ -7,16 +7,26 @@ from typing import Final, Protocol
 
 from librt.strings import read_u16_be, read_u32_be, read_u64_be
 
-from ...protocol.amqp091.frames import BASIC_ACK, BASIC_PUBLISH, BODY, HEADER, METHOD, PAYLOAD_AT, frame_end
+from ...protocol.amqp091.frames import (
+    BASIC_ACK,
+    BASIC_NACK,
+    BASIC_PUBLISH,
+    BASIC_REJECT,
+    BODY,
+    HEADER,
+    METHOD,
+    PAYLOAD_AT,
+    frame_end,
+)
 from ...protocol.amqp091.replies import Reply
 from ...protocol.errors import PeerError
 from ...protocol.limits import HANDSHAKE_FRAME_BYTES_MAX
 from ...streams.connection import Connection
 from ...streams.errors import BrokerError
 from .intake import IDLE, Intake
-from .outlet import ACK, Outlet
+from .outlet import ACK, REJECT, REQUEUE, Outlet
 
-_ACK_BYTES: Final = 13
+_SETTLEMENT_BYTES: Final = 13
 
 
 class Control(Protocol):
@@ -34,7 +44,6 @@ class Halves:
         self.intake = intake
         self.outlet = outlet
         self.is_touched = False
-        self.published = 0
 
 
 class Inlet:
@@ -44,7 +53,7 @@ class Inlet:
         self.frame_bytes_max = HANDSHAKE_FRAME_BYTES_MAX
         self.channels: dict[int, Halves] = {}
         self.uncommitted = 0
-        """Above 0 while something that this connection published has not reached its queue."""
+        """Above 0 while something that this connection published or rejected has not reached its queue."""
         self._touched: list[Halves] = []
 
     def handle(self, data: bytes, position: int) -> int:
@@ -69,9 +78,7 @@ class Inlet:
             try:
                 if channel is not None and kind == METHOD and channel.intake.state != IDLE:
                     raise PeerError("expected content for basic.publish, got a method", Reply.UNEXPECTED_FRAME)
-                if channel is not None and (
-                    method_ids == BASIC_PUBLISH or (method_ids == BASIC_ACK and end - 1 - start == _ACK_BYTES)
-                ):
+                if channel is not None and (method_ids == BASIC_PUBLISH or _settles(method_ids, end - 1 - start)):
                     if not self._take(channel, kind, method_ids, data, start, end - 1):
                         break
                 else:
@@ -90,7 +97,6 @@ class Inlet:
     def _take(self, channel: Halves, kind: int, method_ids: int, data: bytes, start: int, end: int) -> bool:
         if not channel.is_touched:
             channel.is_touched = True
-            channel.published = channel.intake.published
             channel.intake.resume()
             self._touched.append(channel)
         if kind == BODY:
@@ -100,7 +106,12 @@ class Inlet:
         if method_ids == BASIC_PUBLISH:
             channel.intake.begin(data, start + 4, end)
         else:
-            channel.outlet.settle(int(read_u64_be(data, start + 4)), data[end - 1] & 1 != 0, ACK)
+            # basic.reject has one flag, `requeue`. In the other two, `multiple` comes first.
+            flags = data[end - 1] << 1 if method_ids == BASIC_REJECT else data[end - 1]
+            outcome = ACK if method_ids == BASIC_ACK else REQUEUE if flags & 2 else REJECT
+            channel.outlet.settle(int(read_u64_be(data, start + 4)), flags & 1 != 0, outcome)
+            if outcome == REJECT:
+                channel.intake.needs_commit = True
         return True
 
     def _finish_pass(self) -> None:
@@ -109,14 +120,19 @@ class Inlet:
         touched, self._touched = self._touched, []
         for channel in touched:
             channel.is_touched = False
-            if channel.intake.published != channel.published:
-                self.await_commit(channel.intake)
+            if channel.intake.needs_commit:
+                self._await_commit(channel.intake)
             channel.outlet.wake()
 
-    def await_commit(self, intake: Intake) -> None:
+    def _await_commit(self, intake: Intake) -> None:
+        intake.needs_commit = False
         self.uncommitted += 1
         self._connection.commits.after_commit(partial(self._committed, intake, intake.sequence))
 
     def _committed(self, intake: Intake, sequence: int) -> None:
         self.uncommitted -= 1
         intake.confirm(sequence)
+
+
+def _settles(method_ids: int, size: int) -> bool:
+    return size == _SETTLEMENT_BYTES and method_ids in (BASIC_ACK, BASIC_NACK, BASIC_REJECT)

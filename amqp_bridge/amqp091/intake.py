@@ -37,8 +37,10 @@ class Intake:
         self.state = IDLE
         self.mailbox: str | None = None
         self.confirms = False
-        self.held: list[tuple[Message, bool]] | None = None
-        """In a transaction, the messages that wait for its commit, and whether each is mandatory."""
+        self.held: list[tuple[Route, Message, bool]] | None = None
+        """In a transaction, the messages that wait for its commit, each with its route and whether it is mandatory."""
+        self.needs_commit = False
+        """A confirm or the connection's next request must wait for the open round."""
         self.published = 0
         self.returned = 0
         self.sequence = 0
@@ -102,10 +104,13 @@ class Intake:
         if self._parts:
             self._drop_parts()
         if self.held is not None:
+            size += 8 * len(route.targets)
             self._allowance.hold(size)
             self._held_bytes += size
-            self.held.append((message, self._mandatory))
+            self.held.append((route, message, self._mandatory))
             return True
+        if self.confirms or route.is_stored:
+            self.needs_commit = True
         is_accepted = self._put(route, message, self._mandatory)
         if self.confirms:
             self.sequence += 1
@@ -145,20 +150,16 @@ class Intake:
             write_ack(out, self._number, sequence, sequence > self.confirmed + 1)
             self.confirmed = sequence
 
-    def route_held(self) -> list[Route] | None:
-        """The first step of a commit, which can still fail or, with None, have to wait."""
+    def admit_held(self) -> bool:
+        """The step before a commit. After False, the connection is held and must ask again."""
         self.resume()
-        routes = [self._publisher.route(message) for message, _ in self.held or []]
-        for route in routes:
-            if not self._allowance.admit(route, 0):
-                return None
-        return routes
+        return all(self._allowance.admit(route, 0) for route, _, _ in self.held or [])
 
-    def commit(self, routes: list[Route]) -> bool:
+    def commit(self) -> bool:
         """Return whether every queue took its copy."""
         held = self.held or []
         self.roll_back()
-        taken = [self._put(routes[number], message, mandatory) for number, (message, mandatory) in enumerate(held)]
+        taken = [self._put(route, message, mandatory) for route, message, mandatory in held]
         return all(taken)
 
     def roll_back(self) -> None:

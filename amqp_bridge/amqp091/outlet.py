@@ -2,6 +2,8 @@
 
 # Compiled with mypyc.
 
+from collections.abc import Callable
+from functools import partial
 from typing import Final
 
 from librt.strings import BytesWriter
@@ -12,7 +14,7 @@ from ...protocol.amqp091.methods import BasicCancel, BasicGetOk
 from ...protocol.amqp091.tables import Table, encode_short_string
 from ...protocol.limits import UNACKNOWLEDGED_MAX
 from ...streams.connection import Connection
-from ...streams.errors import PreconditionFailedError
+from ...streams.errors import BrokerError, PreconditionFailedError
 from ...streams.wire import CONGESTED_BYTES
 from ..formats import as_amqp091
 from ..ledger import Ledger
@@ -42,6 +44,12 @@ class Subscription(Consumer):
         self.queue_name = queue_name
         self.unacknowledged = 0
         self._encoded_tag = encode_short_string(tag)
+        timeout_ms = arguments.get("x-consumer-timeout", 0)
+        if not isinstance(timeout_ms, int) or isinstance(timeout_ms, bool) or timeout_ms < 0:
+            raise PreconditionFailedError(
+                f"invalid arg 'x-consumer-timeout': {timeout_ms!r} is not a number of milliseconds"
+            )
+        self.ack_timeout_ms = timeout_ms
 
     def credit(self) -> int:
         outlet = self.outlet
@@ -74,14 +82,28 @@ class Subscription(Consumer):
         if outlet.tells_of_cancel:
             outlet.connection.send(encode_method(outlet.number, BasicCancel(self.tag, True)))
 
+    def failed(self, error: BrokerError) -> None:
+        """basic.cancel has no room for a reason, and many applications never notice it."""
+        del self.outlet.subscriptions[self.tag]
+        self.outlet.connection.commits.turns.soon(partial(self.outlet.fail, error))
+
 
 class Outlet(Ledger):
-    def __init__(self, connection: Connection, number: int, frame_bytes_max: int, tells_of_cancel: bool) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        number: int,
+        frame_bytes_max: int,
+        tells_of_cancel: bool,
+        fail: Callable[[Exception], None],
+    ) -> None:
         super().__init__(1)
         self.connection = connection
         self.number = number
         self.frame_bytes_max = frame_bytes_max
         self.tells_of_cancel = tells_of_cancel
+        self.fail = fail
+        """Closes the channel."""
         self.out = BytesWriter()
         self.subscriptions: dict[str, Subscription] = {}
         self.consumer_prefetch = 0

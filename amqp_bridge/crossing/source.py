@@ -100,9 +100,10 @@ class StreamSource(Source):
         if consumer is not None and feed is not None and (group is None or group.may_deliver()):
             try:
                 self._deliver(consumer, feed)
-            except StreamDamageError:
+            except StreamDamageError as error:
                 consumer.flush()
-                self.cancel()
+                self.detach(consumer)
+                consumer.failed(error)
             else:
                 consumer.flush()
         if group is not None:

@@ -22,6 +22,8 @@ class StreamTarget(Target):
         return not self._stream.row.is_mirror
 
     def put(self, message: Message) -> bool:
+        if self._stream.is_deleted:
+            return True
         if self._stream.row.is_mirror:
             return False
         entry = self._writer.entry(message)

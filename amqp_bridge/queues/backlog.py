@@ -9,7 +9,7 @@ from ..message import Message
 from ..ports import Target
 from .lane import Lane
 from .private_lane import PrivateLane
-from .rules import Rules
+from .rules import UNLIMITED, Rules
 
 if TYPE_CHECKING:
     from .queue import Queue
@@ -29,6 +29,8 @@ class Backlog(Target):
         self.damage: str | None = None
         """Why the head cannot be read, if it cannot."""
         self._high_in_a_row = 0
+        self._totals: list[int] = []
+        """Where bytes can refuse a message, the running total of body bytes after each of the latest."""
 
     def add_lane(self, lane: Lane) -> None:
         self.lanes.insert(len([each for each in self.lanes if each.number > lane.number]), lane)
@@ -77,6 +79,8 @@ class Backlog(Target):
 
     def put(self, message: Message) -> bool:
         rules = self.rules
+        if self._counters.is_deleted:
+            return True
         if self._is_full(message):
             if rules.dead_letters_refused:
                 self._queue.dead_letter(message, "maxlen")
@@ -86,6 +90,8 @@ class Backlog(Target):
             priority = 1
         self._own_lane(priority).add(message)
         self._counters.published += 1
+        if rules.refuses and rules.bytes_max < UNLIMITED:
+            self._note_size(len(message.body))
         return True
 
     def _own_lane(self, priority: int) -> PrivateLane:
@@ -99,12 +105,24 @@ class Backlog(Target):
 
     def would_overflow(self, message: Message) -> bool:
         rules = self.rules
-        count, size = self.ready() + 1, self.ready_bytes() + len(message.body)
+        size = len(message.body)
+        if rules.length_max < 1 or size > rules.bytes_max:
+            return True
+        count, held = self.ready(), self.ready_bytes()
         for lane in self.own:
             count += lane.incoming
-            size += lane.incoming_bytes
-        if count <= rules.length_max and size <= rules.bytes_max:
+            held += lane.incoming_bytes
+        if count < rules.length_max and held + size <= rules.bytes_max:
             return False
         # Messages that consumers are waiting for never count against a limit: they leave as they are committed.
-        waited_for: int = self._queue.dispatcher.credit()
-        return count > waited_for and (count - waited_for > rules.length_max or size > rules.bytes_max)
+        staying: int = max(count - self._queue.dispatcher.credit(), 0)
+        if staying < min(count, len(self._totals)):
+            held = self._totals[-1] - self._totals[-1 - staying]
+        return staying >= rules.length_max or held + size > rules.bytes_max
+
+    def _note_size(self, size: int) -> None:
+        totals = self._totals
+        incoming = sum([lane.incoming for lane in self.own])
+        if len(totals) > 2 * incoming:
+            del totals[:-incoming]
+        totals.append(size + (totals[-1] if totals else 0))

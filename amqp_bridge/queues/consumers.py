@@ -13,6 +13,8 @@ class Consumers:
         """In the order they came."""
         self.active: list[Consumer] = []
         """Those that may be served: by priority, and within one the longest unserved first."""
+        self.outranked: Consumer | None = None
+        """A single active consumer that gives way to a higher priority, once it has settled what it holds."""
 
     def add(self, consumer: Consumer, rules: Rules, subject: str) -> None:
         priority = consumer.arguments.get("x-priority", 0)
@@ -23,13 +25,20 @@ class Consumers:
             raise AccessRefusedError(f"{subject} in exclusive use")
         consumer.priority = priority
         self.all.append(consumer)
-        if not (rules.is_single_active and self.active):
+        if not rules.is_single_active or len(self.all) == 1:
             self._line_up(consumer)
+        elif rules.is_quorum and self.active and priority > self.active[0].priority:
+            self.outranked = self.active.pop()
 
     def remove(self, consumer: Consumer, rules: Rules) -> None:
         self.all.remove(consumer)
         if consumer in self.active:
             self.active.remove(consumer)
+        if self.outranked is None or self.outranked is consumer:
+            self.elect(rules)
+
+    def elect(self, rules: Rules) -> None:
+        self.outranked = None
         if self.all and not self.active:
             successor = self.all[0]
             for waiting in self.all:

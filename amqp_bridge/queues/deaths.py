@@ -1,7 +1,9 @@
 """What dying does to a message: its new address, and its history in the `x-death` header."""
 
+# Compiled with mypyc.
+
 from contextlib import suppress
-from typing import NamedTuple, cast
+from typing import cast
 
 from ...protocol.amqp091.properties import Properties
 from ...protocol.amqp091.tables import Table, Timestamp, Value
@@ -11,11 +13,12 @@ from ..formats import header_of, properties_of, with_headers
 from ..message import COPIED, DIED, NO_TTL, Message, join_address, split_address
 
 
-class DeadLetter(NamedTuple):
-    message: Message
-    keys: list[str]
-    history: list[Table]
-    """Latest first."""
+class DeadLetter:
+    def __init__(self, message: Message, keys: list[str], history: list[Table]) -> None:
+        self.message = message
+        self.keys = keys
+        self.history = history
+        """Latest first."""
 
     def properties(self) -> Properties:
         return properties_of(self.message)

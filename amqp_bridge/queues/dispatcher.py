@@ -140,9 +140,12 @@ class Dispatcher(Source):
             self._commits.after_commit(partial(self._commits.turns.soon, job))
 
     def cancel_consumers(self) -> None:
-        cancelled, self.consumers = self.consumers.all, Consumers()
-        for consumer in cancelled:
+        for consumer in self._detach_all():
             consumer.cancelled()
+
+    def _detach_all(self) -> list[Consumer]:
+        detached, self.consumers = self.consumers.all, Consumers()
+        return detached
 
     def stop(self) -> None:
         self.is_stopped = True
@@ -155,6 +158,8 @@ class Dispatcher(Source):
         backlog = self._backlog
         if self.is_stopped or backlog.damage is not None:
             return
+        if self.consumers.outranked is not None and self._queue.unacknowledged <= len(self._doomed or ()):
+            self.consumers.elect(backlog.rules)
         served: list[Consumer] = []
         try:
             try:
@@ -340,7 +345,8 @@ class Dispatcher(Source):
             if (lane := self._backlog.lane(delivery.lane)) is not None:
                 lane.put_back(delivery.offset, delivery.size)
         self._doomed = None
-        self.cancel_consumers()
+        for consumer in self._detach_all():
+            consumer.failed(StreamDamageError(self._backlog.damage))
 
     def _require_readable(self) -> None:
         if self._backlog.damage is not None:

@@ -1,11 +1,13 @@
 """Turns the classes in `methods` into frames and back."""
 
-import functools
+# Compiled with mypyc.
+
 import inspect
-import struct
 from typing import Any, Final, get_args
 
 import msgspec
+from librt.strings import BytesWriter
+from mypy_extensions import u8
 
 from ..errors import PeerError
 from .frames import METHOD, encode_frame
@@ -13,70 +15,95 @@ from .methods import Method
 from .replies import Reply
 from .tables import (
     Table,
-    encode_long_string,
-    encode_short_string,
     encode_table,
     read_long_string,
     read_short_string,
     read_table,
+    write_long_string,
+    write_short_string,
 )
 
-_IDS: Final = struct.Struct(">HH")
-_METHODS: Final = {_IDS.pack(*kind.ids): kind for kind in Method.__subclasses__()}
-_READERS: Final[dict[object, Any]] = {str: read_short_string, bytes: read_long_string, Table: read_table}
-_WRITERS: Final[dict[object, Any]] = {str: encode_short_string, bytes: encode_long_string, Table: encode_table}
+# A field's form is one of these, or for a number its size in bytes.
+_BIT: Final = 0
+_SHORT_STRING: Final = -1
+_LONG_STRING: Final = -2
+_TABLE: Final = -3
+_FORMS: Final[dict[object, int]] = {bool: _BIT, str: _SHORT_STRING, bytes: _LONG_STRING, Table: _TABLE}
 
 
-@functools.cache
-def _layout(kind: type[Method]) -> tuple[object, ...]:
-    """Each field's type, or for a number its size in bytes."""
-    fields = inspect.get_annotations(kind).values()
-    return tuple(field if field is bool or field in _READERS else get_args(field)[1] for field in fields)
+class _Layout:
+    def __init__(self, kind: Any) -> None:
+        self.kind = kind
+        self.ids: bytes = kind.ids[0].to_bytes(2) + kind.ids[1].to_bytes(2)
+        fields = inspect.get_annotations(kind).values()
+        self.forms: list[int] = [_FORMS[field] if field in _FORMS else get_args(field)[1] for field in fields]
+
+
+_BY_KIND: Final[dict[object, _Layout]] = {kind: _Layout(kind) for kind in Method.__subclasses__()}
+_BY_IDS: Final = {layout.ids: layout for layout in _BY_KIND.values()}
 
 
 def decode_method(payload: bytes) -> Method:
     """Read the payload of a method frame. Raises `PeerError` with the reply code to close with."""
-    kind = _METHODS.get(payload[:4])
-    if kind is None:
+    layout = _BY_IDS.get(payload[:4])
+    if layout is None:
         raise PeerError(f"unknown method {payload[:4].hex(' ', 2)}", Reply.COMMAND_INVALID)
     values: list[object] = []
     position = 4
     bit = 0
     try:
-        for field in _layout(kind):
-            if field is bool:
-                position += bit == 0
-                values.append(bool(int.from_bytes(payload[position - 1 : position]) >> bit & 1))
+        for form in layout.forms:
+            if form == _BIT:
+                position += 0 if bit else 1
+                values.append(position <= len(payload) and payload[position - 1] >> bit & 1 != 0)
                 bit += 1
-                continue
-            bit = 0
-            if isinstance(field, int):
-                values.append(int.from_bytes(payload[position : position + field]))
-                position += field
             else:
-                value, position = _READERS[field](payload, position)
+                bit = 0
+                value, position = _read(form, payload, position)
                 values.append(value)
     except PeerError as error:
-        raise PeerError(f"cannot decode {method_name(kind)}: {error}", Reply.SYNTAX_ERROR) from None
+        raise PeerError(f"cannot decode {method_name(layout.kind)}: {error}", Reply.SYNTAX_ERROR) from None
     if position != len(payload):
-        raise PeerError(f"cannot decode {method_name(kind)}: the frame has the wrong size", Reply.FRAME_ERROR)
-    return kind(*values)
+        raise PeerError(f"cannot decode {method_name(layout.kind)}: the frame has the wrong size", Reply.FRAME_ERROR)
+    method: Method = layout.kind(*values)
+    return method
+
+
+def _read(form: int, payload: bytes, position: int) -> tuple[object, int]:
+    if form == _SHORT_STRING:
+        return read_short_string(payload, position)
+    if form == _LONG_STRING:
+        return read_long_string(payload, position)
+    if form == _TABLE:
+        return read_table(payload, position)
+    number = 0
+    for at in range(position, min(position + form, len(payload))):
+        number = number << 8 | payload[at]
+    return number, position + form
 
 
 def encode_method(channel: int, method: Method) -> bytes:
     """Return the whole frame."""
-    payload = bytearray(_IDS.pack(*method.ids))
+    layout = _BY_KIND[type(method)]
+    values = msgspec.structs.astuple(method)
+    out = BytesWriter()
+    out.write(layout.ids)
     bit = 0
-    for field, value in zip(_layout(type(method)), msgspec.structs.astuple(method), strict=True):
-        if field is bool:
-            if bit == 0:
-                payload.append(0)
-            payload[-1] |= value << bit
-            bit += 1
-            continue
-        bit = 0
-        payload += value.to_bytes(field) if isinstance(field, int) else _WRITERS[field](value)
-    return encode_frame(METHOD, channel, bytes(payload))
+    for index, form in enumerate(layout.forms):
+        value = values[index]
+        if form == _BIT:
+            if not bit:
+                out.append(0)
+            if value:
+                out[len(out) - 1] |= u8(1 << bit)
+        elif form == _SHORT_STRING:
+            write_short_string(out, value)
+        elif form == _LONG_STRING:
+            write_long_string(out, value)
+        else:
+            out.write(encode_table(value) if form == _TABLE else value.to_bytes(form))
+        bit = bit + 1 if form == _BIT else 0
+    return encode_frame(METHOD, channel, out.getvalue())
 
 
 def method_name(kind: type[Method]) -> str:

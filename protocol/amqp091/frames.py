@@ -29,6 +29,8 @@ HEARTBEAT_FRAME: Final = b"\x08\x00\x00\x00\x00\x00\x00\xce"
 BASIC_PUBLISH: Final = 0x003C0028
 BASIC_DELIVER: Final = 0x003C003C
 BASIC_ACK: Final = 0x003C0050
+BASIC_REJECT: Final = 0x003C005A
+BASIC_NACK: Final = 0x003C0078
 
 
 def frame_end(data: bytes, position: int, frame_bytes_max: int) -> int:

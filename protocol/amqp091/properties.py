@@ -1,34 +1,19 @@
 """A message's properties: 16 bits of flags, then each property that is present, in the order of the flags."""
 
+# Compiled with mypyc.
+
 import struct
 from typing import Any, Final
 
-import msgspec
-
 from ..errors import PeerError
-from .tables import Table, encode_short_string, encode_table, read_short_string, read_table
+from .tables import encode_short_string, encode_table, read_short_string, read_table
+from .values import Properties
 
-
-class Properties(msgspec.Struct, kw_only=True, omit_defaults=True):
-    content_type: str | None = None
-    content_encoding: str | None = None
-    headers: Table | None = None
-    delivery_mode: int | None = None
-    priority: int | None = None
-    correlation_id: str | None = None
-    reply_to: str | None = None
-    expiration: str | None = None
-    message_id: str | None = None
-    timestamp: int | None = None
-    type: str | None = None
-    user_id: str | None = None
-    app_id: str | None = None
-    cluster_id: str | None = None
-
+__all__ = ["Properties"]
 
 NO_PROPERTIES: Final = b"\x00\x00"
 
-_FLAGS: Final = {name: 0x8000 >> index for index, name in enumerate(Properties.__struct_fields__)}
+_NAMES: Final = list(Properties.__struct_fields__)
 _NUMBER_BYTES: Final = {"delivery_mode": 1, "priority": 1, "timestamp": 8}
 
 
@@ -36,30 +21,35 @@ def decode_properties(data: bytes) -> Properties:
     """Raises `PeerError` unless `data` is exactly one well-formed property list."""
     flags = int.from_bytes(data[:2])
     position = 2
-    found: dict[str, Any] = {}
-    for name, flag in _FLAGS.items():
+    found = Properties()
+    flag = 0x10000
+    for name in _NAMES:
+        flag >>= 1
         if not flags & flag:
             continue
+        value: Any
         if name == "headers":
-            found[name], position = read_table(data, position)
+            value, position = read_table(data, position)
         elif size := _NUMBER_BYTES.get(name):
-            found[name] = int.from_bytes(data[position : position + size])
+            value = int.from_bytes(data[position : position + size])
             position += size
         else:
-            found[name], position = read_short_string(data, position)
+            value, position = read_short_string(data, position)
+        setattr(found, name, value)
     if position != len(data):
         raise PeerError("the message properties do not match their flags")
-    return Properties(**found)
+    return found
 
 
 def encode_properties(properties: Properties) -> bytes:
     """Raises `PeerError` if a value does not fit its wire type."""
     flags = 0
     parts = []
-    for (name, flag), value in zip(_FLAGS.items(), msgspec.structs.astuple(properties), strict=True):
+    for index, name in enumerate(_NAMES):
+        value = getattr(properties, name)
         if value is None:
             continue
-        flags |= flag
+        flags |= 0x8000 >> index
         if name == "headers":
             parts.append(encode_table(value))
         elif size := _NUMBER_BYTES.get(name):

@@ -1,100 +1,54 @@
-"""Field tables that keep their type tags, so that a value is encoded again exactly as it was read.
+"""Reads and writes field tables, so that a value is encoded again exactly as it was read. See `values`."""
 
-The tags are RabbitMQ's, which differ from the specification's:
-
-    t bool     b Int8     s Int16     I Int32     l int       f Float32   S str, or LongString if not UTF-8
-    V None     B UInt8    u UInt16    i UInt32    T Timestamp d float     x bytes
-    A list     F dict     D Decimal
-
-The classes compare and hash as the plain values they extend.
-"""
+# Compiled with mypyc.
 
 import struct
-from typing import ClassVar, Final, NamedTuple
+from typing import Any, Final
+
+from librt.strings import BytesWriter, read_i64_be, read_u32_be, write_u32_be
+from mypy_extensions import i64, u8
 
 from ..errors import PeerError
 from ..limits import NESTING_DEPTH_MAX, TABLE_BYTES_MAX
+from .values import (
+    Decimal,
+    Float32,
+    Int8,
+    Int16,
+    Int32,
+    Int64,
+    LongString,
+    Table,
+    TaggedInt,
+    Timestamp,
+    UInt8,
+    UInt16,
+    UInt32,
+    Value,
+)
 
+__all__ = [
+    "Decimal",
+    "Float32",
+    "Int8",
+    "Int16",
+    "Int32",
+    "Int64",
+    "LongString",
+    "Table",
+    "TaggedInt",
+    "Timestamp",
+    "UInt8",
+    "UInt16",
+    "UInt32",
+    "Value",
+]
 
-class TaggedInt(int):
-    """An integer of a wire type other than the signed 64 bits that a plain `int` is written as."""
-
-    __slots__ = ()
-    tag: ClassVar[bytes]
-    layout: ClassVar[struct.Struct]
-
-
-class Int8(TaggedInt):
-    __slots__ = ()
-    tag, layout = b"b", struct.Struct(">b")
-
-
-class UInt8(TaggedInt):
-    __slots__ = ()
-    tag, layout = b"B", struct.Struct(">B")
-
-
-class Int16(TaggedInt):
-    __slots__ = ()
-    tag, layout = b"s", struct.Struct(">h")
-
-
-class UInt16(TaggedInt):
-    __slots__ = ()
-    tag, layout = b"u", struct.Struct(">H")
-
-
-class Int32(TaggedInt):
-    __slots__ = ()
-    tag, layout = b"I", struct.Struct(">i")
-
-
-class UInt32(TaggedInt):
-    __slots__ = ()
-    tag, layout = b"i", struct.Struct(">I")
-
-
-class Int64(TaggedInt):
-    """The specification's tag for 64 bits, which a few clients send in place of `l`."""
-
-    __slots__ = ()
-    tag, layout = b"L", struct.Struct(">q")
-
-
-class Timestamp(TaggedInt):
-    """Seconds since 1970."""
-
-    __slots__ = ()
-    tag, layout = b"T", struct.Struct(">Q")
-
-
-class Float32(float):
-    __slots__ = ()
-
-
-class LongString(bytes):
-    """A string that is not UTF-8."""
-
-    __slots__ = ()
-
-
-class Decimal(NamedTuple):
-    """`digits / 10 ** scale`."""
-
-    scale: int
-    digits: int
-
-
-type Value = "bool | int | float | str | bytes | Decimal | list[Value] | dict[str, Value] | None"
-type Table = dict[str, Value]
-
-_U32: Final = struct.Struct(">I")
 _I64: Final = struct.Struct(">q")
 _F32: Final = struct.Struct(">f")
 _F64: Final = struct.Struct(">d")
 _DECIMAL: Final = struct.Struct(">BI")
-_TAGGED_INTS: Final = {kind.tag[0]: kind for kind in TaggedInt.__subclasses__()}
-_STRING, _LONG, _BOOL, _TABLE, _ARRAY, _BYTES, _DOUBLE, _FLOAT, _SCALED, _VOID = b"SltFAxdfDV"
+_TAGGED_INTS: Final[dict[int, Any]] = {kind.tag[0]: kind for kind in TaggedInt.__subclasses__()}
 
 
 def decode_table(data: bytes) -> Table:
@@ -119,9 +73,14 @@ def read_table(data: bytes, position: int) -> tuple[Table, int]:
 
 def read_short_string(data: bytes, position: int) -> tuple[str, int]:
     """Bytes that are not UTF-8 become lone surrogates, which `encode_short_string` turns back."""
-    if position >= len(data) or (end := position + 1 + data[position]) > len(data):
+    end = position + 1 + (data[position] if position < len(data) else 0)
+    if end > len(data):
         raise PeerError("a short string is cut short")
-    return data[position + 1 : end].decode("utf-8", "surrogateescape"), end
+    raw = data[position + 1 : end]
+    try:
+        return raw.decode(), end  # Far faster compiled than with an error handler.
+    except UnicodeDecodeError:
+        return raw.decode("utf-8", "surrogateescape"), end
 
 
 def read_long_string(data: bytes, position: int) -> tuple[bytes, int]:
@@ -131,7 +90,7 @@ def read_long_string(data: bytes, position: int) -> tuple[bytes, int]:
 
 def _sized_end(data: bytes, position: int) -> int:
     if position + 4 <= len(data):
-        end: int = position + 4 + _U32.unpack_from(data, position)[0]
+        end = position + 4 + int(read_u32_be(data, position))
         if end <= len(data):
             return end
     raise PeerError("a field is longer than the data that holds it")
@@ -152,7 +111,8 @@ def _read_table(data: bytes, position: int, depth: int) -> tuple[Table, int]:
     table: Table = {}
     while position < end:
         key, position = read_short_string(data, position)
-        table[key], position = _read_value(data, position, depth)
+        value, position = _read_value(data, position, depth)
+        table[key] = value
     if position != end:
         raise PeerError("a field runs past the end of its table")
     return table, end
@@ -173,31 +133,31 @@ def _read_array(data: bytes, position: int, depth: int) -> tuple[list[Value], in
 def _read_value(data: bytes, position: int, depth: int) -> tuple[Value, int]:
     tag = data[position]
     position += 1
-    if tag == _STRING:
+    if tag == ord("S"):
         raw, end = read_long_string(data, position)
         try:
             return raw.decode(), end
         except UnicodeDecodeError:
             return LongString(raw), end
-    if tag == _LONG:
-        return _I64.unpack_from(data, position)[0], position + 8
+    if tag == ord("l"):
+        return int(read_i64_be(data, position)), position + 8
     if kind := _TAGGED_INTS.get(tag):
         return kind(kind.layout.unpack_from(data, position)[0]), position + kind.layout.size
-    if tag == _BOOL:
+    if tag == ord("t"):
         return data[position] != 0, position + 1
-    if tag == _TABLE:
+    if tag == ord("F"):
         return _read_table(data, position, depth + 1)
-    if tag == _ARRAY:
+    if tag == ord("A"):
         return _read_array(data, position, depth + 1)
-    if tag == _BYTES:
+    if tag == ord("x"):
         return read_long_string(data, position)
-    if tag == _DOUBLE:
+    if tag == ord("d"):
         return _F64.unpack_from(data, position)[0], position + 8
-    if tag == _FLOAT:
+    if tag == ord("f"):
         return Float32(_F32.unpack_from(data, position)[0]), position + 4
-    if tag == _SCALED:
+    if tag == ord("D"):
         return Decimal(*_DECIMAL.unpack_from(data, position)), position + 5
-    if tag == _VOID:
+    if tag == ord("V"):
         return None, position
     raise PeerError(f"a field table holds the unknown type {chr(tag)!r}")
 
@@ -208,48 +168,92 @@ def encode_table(table: Table) -> bytes:
     Raises:
         PeerError: A key or number does not fit its wire type, or the table is past a limit.
     """
+    out = BytesWriter()
     try:
-        encoded = _encode_table(table, 1)
+        _write_value(out, table, 0)
     except (struct.error, OverflowError, UnicodeEncodeError) as error:
         raise PeerError(f"a value does not fit a field table: {error}") from None
+    encoded = out.getvalue()[1:]
     _container_end(encoded, 0, 1)
     return encoded
 
 
 def encode_short_string(text: str) -> bytes:
-    raw = text.encode("utf-8", "surrogateescape")
+    out = BytesWriter()
+    write_short_string(out, text)
+    return out.getvalue()
+
+
+def write_short_string(out: BytesWriter, text: str) -> None:
+    raw = raw_text(text)
     if len(raw) > 255:
         raise PeerError(f"{text[:40]!r}... is longer than the 255 bytes that a short string holds")
-    return bytes((len(raw),)) + raw
+    out.append(u8(len(raw)))
+    out.write(raw)
 
 
 def encode_long_string(raw: bytes) -> bytes:
-    return _U32.pack(len(raw)) + raw
+    out = BytesWriter()
+    write_long_string(out, raw)
+    return out.getvalue()
 
 
-def _encode_table(table: Table, depth: int) -> bytes:
-    return encode_long_string(b"".join([encode_short_string(k) + _encode_value(v, depth) for k, v in table.items()]))
+def write_long_string(out: BytesWriter, raw: bytes) -> None:
+    write_u32_be(out, len(raw))
+    out.write(raw)
 
 
-def _encode_value(value: Value, depth: int) -> bytes:
+def fill_size(out: BytesWriter, position: i64) -> None:
+    """Set the 32 bits at `position` to the size of what follows them."""
+    size = len(out) - position - 4
+    for index in range(i64(4)):
+        out[position + index] = u8((size >> (24 - 8 * index)) & 0xFF)
+
+
+def raw_text(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        return text.encode("utf-8", "surrogateescape")
+
+
+def _write_value(out: BytesWriter, value: Any, depth: int) -> None:
+    """Subclasses come before their bases: compiled, a value known as an `int` or a `float` has lost its class."""
     if isinstance(value, str):
-        return b"S" + encode_long_string(value.encode("utf-8", "surrogateescape"))
-    if isinstance(value, bool):
-        return b"t\x01" if value else b"t\x00"
-    if isinstance(value, TaggedInt):
-        return value.tag + value.layout.pack(value)
-    if isinstance(value, int):
-        return b"l" + _I64.pack(value)
-    if isinstance(value, float):
-        return b"f" + _F32.pack(value) if isinstance(value, Float32) else b"d" + _F64.pack(value)
-    if isinstance(value, bytes):
-        return (b"S" if isinstance(value, LongString) else b"x") + encode_long_string(value)
-    if isinstance(value, Decimal):
-        return b"D" + _DECIMAL.pack(*value)
-    if value is None:
-        return b"V"
-    if depth >= NESTING_DEPTH_MAX:
+        out.append(ord("S"))
+        write_long_string(out, raw_text(value))
+    elif isinstance(value, bool):
+        out.write(b"t\x01" if value else b"t\x00")
+    elif isinstance(value, TaggedInt):
+        out.write(value.tag + value.layout.pack(value))
+    elif isinstance(value, int):
+        out.write(b"l" + _I64.pack(value))
+    elif isinstance(value, Float32):
+        out.write(b"f" + _F32.pack(value))
+    elif isinstance(value, float):
+        out.write(b"d" + _F64.pack(value))
+    elif isinstance(value, bytes):
+        out.append(ord("S") if isinstance(value, LongString) else ord("x"))
+        write_long_string(out, value)
+    elif isinstance(value, Decimal):
+        out.write(b"D" + _DECIMAL.pack(*value))
+    elif value is None:
+        out.append(ord("V"))
+    else:
+        _write_container(out, value, depth + 1)
+
+
+def _write_container(out: BytesWriter, items: Any, depth: int) -> None:
+    if depth > NESTING_DEPTH_MAX:
         raise PeerError(f"a field table is nested more than {NESTING_DEPTH_MAX} levels deep")
-    if isinstance(value, dict):
-        return b"F" + _encode_table(value, depth + 1)
-    return b"A" + encode_long_string(b"".join([_encode_value(item, depth + 1) for item in value]))
+    out.append(ord("F") if isinstance(items, dict) else ord("A"))
+    size_at = len(out)
+    write_u32_be(out, 0)
+    if isinstance(items, dict):
+        for key, item in items.items():
+            write_short_string(out, key)
+            _write_value(out, item, depth)
+    else:
+        for item in items:
+            _write_value(out, item, depth)
+    fill_size(out, size_at)

@@ -4,8 +4,11 @@
 
 from typing import Final
 
-from librt.strings import BytesWriter, read_u16_be, read_u32_be
+from librt.strings import BytesWriter, read_u16_be, read_u32_be, write_u16_be
 from mypy_extensions import i64, u8
+
+from ..amqp091.scan import value_end
+from ..amqp091.tables import encode_long_string
 
 # A property's flag. They follow one another on the wire from the highest down.
 CONTENT_TYPE: Final = 0x8000
@@ -77,7 +80,30 @@ def split_properties(properties: bytes) -> dict[int, bytes]:
 
 def join_properties(parts: dict[int, bytes]) -> bytes:
     """The reverse of `split_properties`."""
-    return sum(parts).to_bytes(2) + b"".join([parts[flag] for flag in sorted(parts, reverse=True)])
+    out = BytesWriter()
+    write_u16_be(out, sum(parts))
+    for flag in sorted(parts, reverse=True):
+        out.write(parts[flag])
+    return out.getvalue()
+
+
+def header_fields(table: bytes) -> dict[bytes, bytes]:
+    """Return the bytes of each field in a checked table, key included, by key."""
+    fields: dict[bytes, bytes] = {}
+    position = 4
+    while position < len(table):
+        value = position + 1 + table[position]
+        end = value_end(table, value)
+        fields[table[position + 1 : value]] = table[position:end]
+        position = end
+    return fields
+
+
+def merged_headers(table: bytes, fields: dict[bytes, bytes]) -> bytes:
+    """Return `table`, which may be no bytes, with `fields` added or in the place of those with their keys."""
+    merged = header_fields(table)
+    merged.update(fields)
+    return encode_long_string(b"".join(list(merged.values())))
 
 
 def write_short(out: BytesWriter, text: bytes) -> None:

@@ -10,13 +10,14 @@ from librt.strings import BytesWriter, read_i64_be, write_i64_be, write_u16_be, 
 from mypy_extensions import i64, u8, u16, u32
 
 from ..amqp091 import scan
+from ..amqp091.tables import fill_size
 from ..amqp10 import sections
 from ..amqp10.codec import FALSE, NULL, STRING8, TRUE, WIDE, items_start, value_end
 from ..amqp10.sections import Sections
 from ..errors import PeerError
 from ..limits import HEADERS_BYTES_MAX
 from . import layout
-from .layout import is_text, join_properties, split_properties, write_short
+from .layout import header_fields, is_text, join_properties, merged_headers, split_properties, write_short
 from .values import deaths_to_amqp091, header_to_amqp091
 
 _TAGS: Final = {code: tag for tag, code in layout.SAME_PAYLOAD.items()}
@@ -248,8 +249,7 @@ class ToAmqp091:
         if size > HEADERS_BYTES_MAX + _GROWTH_SLACK_BYTES:
             raise PeerError("The headers of an AMQP 1.0 message are too large for a field table.")
         self._flags |= layout.HEADERS
-        for index in range(i64(4)):
-            self._out[table + index] = u8((size >> (24 - 8 * index)) & 0xFF)
+        fill_size(self._out, table)
 
     def _write_mode_and_priority(self) -> None:
         data = self._data
@@ -287,25 +287,13 @@ def _queue_name(address: bytes | None) -> bytes | None:
     return address
 
 
-def _header_fields(table: bytes) -> dict[bytes, bytes]:
-    fields: dict[bytes, bytes] = {}
-    position = 4
-    while position < len(table):
-        value = position + 1 + table[position]
-        end = scan.value_end(table, value)
-        fields[table[position + 1 : value]] = table[position:end]
-        position = end
-    return fields
-
-
 def _overlaid(properties: bytes, kept: bytes, has_offset: bool) -> bytes:
     """Return `properties` with those in `kept` in their place. Any publisher can write `kept`, so it is checked."""
     scan.PropertyScan().scan(kept)
     parts, restored = split_properties(properties), split_properties(kept)
     if layout.HEADERS in restored:
-        fields = _header_fields(restored[layout.HEADERS])
+        fields = header_fields(restored[layout.HEADERS])
         if has_offset:
             fields.pop(layout.X_OFFSET, None)
-        table = b"".join((_header_fields(parts.get(layout.HEADERS, b"")) | fields).values())
-        restored[layout.HEADERS] = len(table).to_bytes(4) + table
+        restored[layout.HEADERS] = merged_headers(parts.get(layout.HEADERS, b""), fields)
     return join_properties(parts | restored)

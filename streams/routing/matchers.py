@@ -7,7 +7,9 @@ import zlib
 from collections.abc import Callable
 from typing import Final, Protocol
 
-from ...protocol.amqp091.tables import Table, Value
+from mypy_extensions import i64
+
+from ...protocol.amqp091.tables import Table, Value, raw_text
 from ..errors import PreconditionFailedError
 from .binding import Binding
 from .hops import UPSTREAM_TYPE, may_pass
@@ -184,6 +186,8 @@ class _HeaderRule:
             for name, value in binding.arguments.items()
             if name not in ("x-match", "x-bound-from") and (with_x or not name.startswith("x-"))
         }
+        self.clues = [_clue(name, value) for name, value in self.wanted.items()]
+        """A message can match only if it has one of these. Every message has None."""
 
     def accepts(self, headers: Table) -> bool:
         for name, value in self.wanted.items():
@@ -201,25 +205,56 @@ def _same(left: object, right: object) -> bool:
 
 
 def _raw(value: object) -> bytes:
-    return value if isinstance(value, bytes) else str(value).encode("utf-8", "surrogateescape")
+    return value if isinstance(value, bytes) else raw_text(str(value))
+
+
+def _clue(name: str, value: object) -> object:
+    """What a header is indexed by. Values that are the `_same` give equal clues, and the name stands for any value."""
+    if isinstance(value, (str, bytes)):
+        return name, _raw(value)
+    return (name, value) if isinstance(value, (int, float)) else name
 
 
 class Headers(Matcher):
+    """Tries only the rules that one of the message's headers leads to."""
+
     def __init__(self, arguments: Table) -> None:
         super().__init__(arguments)
         self._rules: dict[str, _HeaderRule] = {}
+        self._by_clue: dict[object, dict[_HeaderRule, None]] = {}
 
     def add(self, binding: Binding) -> None:
-        self._rules[binding.id] = _HeaderRule(binding)
+        rule = self._rules[binding.id] = _HeaderRule(binding)
         super().add(binding)
+        if rule.needs_all:  # Any one clue will do, so take the one that the fewest rules share.
+            rule.clues = [min(rule.clues, key=self._crowding)] if rule.clues else [None]
+        for clue in rule.clues:
+            self._by_clue.setdefault(clue, {})[rule] = None
+
+    def _crowding(self, clue: object) -> int:
+        return len(self._by_clue.get(clue, ()))
 
     def remove(self, binding: Binding) -> None:
         super().remove(binding)
-        del self._rules[binding.id]
+        rule = self._rules.pop(binding.id)
+        for clue in rule.clues:
+            del self._by_clue[clue][rule]
+            if not self._by_clue[clue]:
+                del self._by_clue[clue]
 
     def match(self, probe: Probe) -> list[Binding]:
         headers = probe.headers()
-        return [rule.binding for rule in self._rules.values() if rule.accepts(headers)]
+        rules: dict[_HeaderRule, None] = {}
+        self._gather(None, rules)
+        for name, value in headers.items():
+            self._gather(name, rules)
+            self._gather(_clue(name, value), rules)
+        return [rule.binding for rule in rules if rule.accepts(headers)]
+
+    def _gather(self, clue: object, rules: dict[_HeaderRule, None]) -> None:
+        found = self._by_clue.get(clue)
+        if found is not None:
+            rules.update(found)
 
 
 _HASHED_PROPERTIES: Final = ("correlation_id", "message_id", "timestamp")
@@ -237,7 +272,7 @@ class _Share:
         self.seed = _mix(zlib.crc32(_raw(binding.destination), int(binding.to_exchange)))
 
 
-def _mix(word: int) -> int:
+def _mix(word: i64) -> i64:
     word = ((word >> 16) ^ word) * 0x45D9F3B & _WORD_MASK
     word = ((word >> 16) ^ word) * 0x45D9F3B & _WORD_MASK
     return (word >> 16) ^ word
@@ -280,7 +315,7 @@ class ConsistentHash(Matcher):
         winner: Binding | None = None
         best = 0.0
         for share in self._shares.values():
-            score = share.weight / -math.log((_mix(hashed ^ share.seed) + 0.5) / 4294967296.0)
+            score = share.weight / -math.log((float(_mix(hashed ^ share.seed)) + 0.5) / 4294967296.0)
             if score > best:
                 winner = share.binding
                 best = score

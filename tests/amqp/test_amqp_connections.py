@@ -144,6 +144,15 @@ def test_overdue_acknowledgement_closes_the_channel(wire):
     assert wire.call(m.BasicGet(queue=queue), 2).redelivered
 
 
+def test_a_consumer_may_set_its_own_timeout(wire):
+    queue = wire.call(m.QueueDeclare(exclusive=True, arguments={"x-consumer-timeout": 3_600_000})).queue
+    wire.call(m.BasicConsume(queue=queue, arguments={"x-consumer-timeout": 1}))
+    wire.socket.sendall(wire.message(queue, b"a"))
+    wire.method()
+    wire.content()
+    assert "Timeout value used: 1 ms" in wire.method().reply_text
+
+
 def test_permissions_are_checked_and_take_effect_on_open_channels(broker, ours, name):
     ours.declare(f"{name}.other")
     with Api(broker) as api:

@@ -90,8 +90,8 @@ def test_consumer_that_stops_reading_is_sent_little(broker, ours, name):
 
 def test_damage_stops_one_queue_until_it_is_purged(own_broker, connect):
     client = connect(own_broker)
-    for queue in ("bad", "good"):
-        client.declare(queue)
+    for queue, kind in (("bad", "classic"), ("good", "classic"), ("also bad", "classic"), ("stream, bad", "stream")):
+        client.declare(queue, queue_type=kind)
         client.publish(queue, f"{queue} body")
     own_broker.stop()
     for path in own_broker.data_dir.rglob("*.segment"):
@@ -101,6 +101,13 @@ def test_damage_stops_one_queue_until_it_is_purged(own_broker, connect):
     for attempt in (client.get, client.consume):
         with refused(406, "offsets 0 to 0 are damaged"):
             attempt("bad")
+    for queue in ("also bad", "stream, bad"):
+        with Wire(own_broker) as wire:
+            wire.call(m.BasicQos(prefetch_count=1))
+            wire.call(m.BasicConsume(queue=queue, arguments={"x-stream-offset": "first"}))
+            closing = wire.method()
+            assert closing.reply_code == 406
+            assert "offsets 0 to 0 are damaged" in closing.reply_text
     assert bodies(client.drain("good")) == ["good body"]
     assert client.channel.queue_purge("bad").method.message_count == 1
     assert client.drain("bad") == []

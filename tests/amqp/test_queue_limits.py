@@ -3,7 +3,8 @@
 import pika
 import pytest
 
-from support.amqp import bodies
+from support.amqp import Wire, bodies
+from tailrace.protocol.amqp091 import methods as m
 
 
 @pytest.fixture
@@ -136,3 +137,15 @@ def test_dead_letter_waits_for_room_in_its_target(ours, name):
     inbox = ours.consume(target, auto_ack=True)
     ours.wait(lambda: len(inbox) == 3)
     assert bodies(inbox) == list("abc")
+
+
+def test_what_a_consumer_waits_for_takes_no_room(broker, ours, name):
+    ours.declare(name, max_length_bytes=10, overflow="reject-publish")
+    with Wire(broker) as consumer, Wire(broker) as publisher:
+        consumer.call(m.BasicQos(prefetch_count=3))
+        consumer.call(m.BasicConsume(queue=name))
+        publisher.call(m.ConfirmSelect())
+        publisher.socket.sendall(b"".join(publisher.message(name, b"x" * size) for size in (9, 9, 9, 6, 4, 1)))
+        while isinstance(reply := publisher.method(), m.BasicAck):
+            assert reply.delivery_tag < 6
+        assert reply == m.BasicNack(6)

@@ -87,6 +87,19 @@ def test_transaction_holds_publishes_and_acks_until_commit(client, name):
     assert bodies(client.drain(name)) == ["new"]
 
 
+@pytest.mark.parametrize("kind", ["classic", "stream"])
+def test_a_transaction_outlives_a_queue_that_it_published_to(ours, name, kind):
+    ours.declare(name, queue_type=kind)
+    channel = ours.connection.channel()
+    channel.tx_select()
+    channel.basic_publish("", name, "deleted with its queue")
+    ours.channel.queue_delete(name)
+    ours.declare(name, queue_type=kind)
+    channel.basic_publish("", name, "kept")
+    channel.tx_commit()
+    assert ours.count(name) == 1
+
+
 def test_modes_do_not_mix(client):
     with refused(406, "cannot switch from confirm to tx mode"):
         client.channel.tx_select()

@@ -43,8 +43,6 @@ class Chance(random.Random):
             if self.one_in(2):
                 arguments |= self.choice([{"x-max-length": self.randrange(6)}, {"x-max-length-bytes": 40}])
                 arguments |= self.some(x_overflow=["drop-head", "reject-publish", "reject-publish-dlx"])
-        if arguments.get("x-max-length") == 0:
-            arguments.pop("x-overflow", None)  # Only RabbitMQ would refuse what a waiting consumer can take.
         if not self.one_in(4):
             target = f"{name}.dead" if name in QUEUES else name.removesuffix(".dead")
             arguments |= {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": f"~{target}"}

@@ -107,6 +107,49 @@ def direct_reply(scene):
     return [replies, found.message_count, found.consumer_count, address.startswith(f"{REPLY_TO}.")]
 
 
+def unbound_in_a_transaction(scene):
+    """How many messages arrive, of one published before the binding goes and one after."""
+    scene.queue()
+    scene.c.queue_bind(scene.n, "amq.direct", scene.n)
+    scene.c.tx_select()
+    scene.c.basic_publish("amq.direct", scene.n, "before")
+    scene.queue()
+    scene.other().queue_unbind(scene.n, "amq.direct", scene.n)
+    scene.c.basic_publish("amq.direct", scene.n, "after")
+    scene.c.tx_commit()
+    return [scene.queue()]
+
+
+def refusals(scene, arguments, *bodies):
+    """Which messages a queue takes while a consumer waits."""
+    scene.queue({"x-overflow": "reject-publish", **arguments})
+    scene.other().basic_consume(scene.n, ignore)
+    scene.c.confirm_delivery()
+    taken = []
+    for body in bodies:
+        with contextlib.suppress(pika.exceptions.NackError):
+            scene.c.basic_publish("", scene.n, body)
+            taken.append(body)
+    return taken
+
+
+def outranked(scene):
+    """Who gets what, as a consumer of higher priority joins a single active one that holds a message."""
+    arguments = QUORUM | {"x-single-active-consumer": True}
+    scene.queue(arguments)
+    scene.c.confirm_delivery()
+    tags = []
+    for tag, priority in (("low", 0), ("high", 1)):
+        receive = lambda _, method, *__: tags.append(method.consumer_tag)  # noqa: E731
+        scene.c.basic_consume(scene.n, receive, consumer_tag=tag, arguments={"x-priority": priority})
+        scene.publish()
+        eventually(lambda: scene.c.connection.process_data_events(0.02) or tags)
+    meanwhile = list(tags)
+    scene.c.basic_ack(1)
+    eventually(lambda: scene.c.connection.process_data_events(0.01) or len(tags) == 2)
+    return [meanwhile, tags]
+
+
 CASES = {
     "reserved queue name": lambda s: s.c.queue_declare("amq.mine"),
     "reserved exchange name": lambda s: s.c.exchange_declare("amq.mine"),
@@ -190,6 +233,10 @@ CASES = {
     "expired by itself": lambda s: dead_letter(s, {}, list, expiration="1"),
     "forged history": lambda s: dead_letter(s, {"x-max-length": 0}, list, headers={"x-death": [{"count": 9}]}),
     "delivery limit": delivery_limit,
+    "unbound in a transaction": unbound_in_a_transaction,
+    "no room with a consumer": lambda s: refusals(s, {"x-max-length": 0}, "a"),
+    "too large with a consumer": lambda s: refusals(s, {"x-max-length-bytes": 2}, "ab", "abc", "ab"),
+    "single active consumer outranked": outranked,
 }
 
 
