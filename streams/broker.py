@@ -17,7 +17,7 @@ from .commit import Committer
 from .commit_loop import CommitLoop
 from .connection import Connection
 from .equivalence import require_name
-from .errors import NotAllowedError, NotFoundError
+from .errors import NotAllowedError, NotFoundError, PreconditionFailedError
 from .machine import Machine
 from .network import Network
 from .parameters import GLOBAL, Parameters
@@ -95,6 +95,8 @@ class Broker:
         """Create a virtual host, or change the facts of the one that is there."""
         require_name("vhost", name)
         vhost = self.vhosts.get(name)
+        if vhost is None and (limit := self.settings.vhosts_max) is not None and len(self.vhosts) >= limit:
+            raise PreconditionFailedError(f"cannot create vhost '{name}': vhost limit of {limit} is reached")
         facts = facts or (vhost.facts if vhost else VhostFacts())
         self._vhost_rows.put((name,), facts)
         if vhost is None:
@@ -116,6 +118,8 @@ class Broker:
         if (vhost := self.vhosts.get(vhost_name)) is None:
             raise NotAllowedError(f"vhost {vhost_name} not found")
         self.access.check_vhost(user, vhost_name)
+        if (limit := self.settings.connections_max) is not None and self._connections_by_user.total() >= limit:
+            raise NotAllowedError(f"connection refused: node connection limit ({limit}) is reached")
         self.access.check_connection_limit(user, self._connections_by_user[user.name])
         if (limit := vhost.parameters.limit("max-connections")) is not None and len(vhost.connections) >= limit:
             raise NotAllowedError(

@@ -24,7 +24,13 @@ class Settings:
     ssl_cert_login_from: str = "distinguished_name"
     ssl_cert_login_san_type: str = "dns"
     ssl_cert_login_san_index: int = 0
+    connections_max: int | None = None
+    vhosts_max: int | None = None
+
     http_allowed_hosts: tuple[str, ...] = ()
+    http_path_prefix: str = ""
+    http_hsts_policy: str | None = None
+    http_session_seconds: int = 8 * 3600
 
     message_bytes_max: int = 16 * 2**20
     scrub_bytes_per_second: int = 4_000_000
@@ -54,7 +60,8 @@ class Settings:
 
     metrics_per_object: bool = False
     metrics_need_login: bool = False
-    """On the listener that serves only metrics."""
+    """On the listener that serves only metrics; likewise the next."""
+    metrics_path: str = "/metrics"
 
     compress_after_seconds: float | None = 600
     """How long after its last message a stream's segment counts as cold. None never compresses."""

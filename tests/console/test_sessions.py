@@ -4,7 +4,6 @@ import pytest
 from support.api import PASSWORD, Api
 from tailrace.protocol.limits import HTTP_SESSIONS_PER_USER_MAX
 from tailrace.streams.access import Peer
-from tailrace.tools.http.sessions import SESSION_SECONDS
 
 
 @pytest.fixture
@@ -62,6 +61,6 @@ async def test_sessions_are_limited_in_number_time_and_place(node):
     oldest, second, *_ = [sessions.begin(guest) for _ in range(HTTP_SESSIONS_PER_USER_MAX + 1)]
     assert (sessions.find(oldest, here), sessions.find(second, here)) == (None, guest)
     assert sessions.find(second, Peer("192.0.2.1")) is None
-    later = node.broker.commits.clock() + SESSION_SECONDS * 1000
+    later = node.broker.commits.clock() + node.broker.settings.http_session_seconds * 1000
     node.broker.commits.clock = lambda: later
     assert sessions.find(second, here) is None

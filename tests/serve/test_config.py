@@ -81,6 +81,10 @@ def test_quotes_includes_and_variables(load, tmp_path, monkeypatch):
         (f"ssl_options.certfile = {__file__}\nssl_options.verify = verify_peer", "needs ssl_options.cacertfile"),
         (f"ssl_options.certfile = {__file__}\nssl_options.fail_if_no_peer_cert = true", "needs ssl_options.verify"),
         ("ssl_options.versions.1 = tlsv1", "expected tlsv1.2 or tlsv1.3"),
+        ("\nmanagement.listener.ssl = true", "line 2: a TLS listener needs ssl_options.certfile"),
+        ("management.path_prefix = /a b", "expected a path"),
+        ("cluster_formation.dns.hostname = mq", "cannot be honoured, as a cluster is formed with --etcd"),
+        ("proxy_protocol = true", "line 1: proxy_protocol cannot be honoured"),
         ("auth_backends.1 = http", "expected internal or ldap"),
         ("auth_backends.1 = ldap", "needs auth_ldap.servers.1"),
         ("auth_backends.1.authz = internal", "auth_backends.1.authn is missing"),
@@ -115,6 +119,30 @@ def test_the_command_line_goes_before_the_file_and_the_offset_moves_only_default
     from_file = ["stream 127.0.0.1 5562", "amqp 10.0.0.1 6000", "amqp ::1 6001", "http 127.0.0.1 80"]
     assert listeners(load(text, offset=10)) == from_file
     assert listeners(load(text, bind="::", amqp=7)) == ["stream :: 5552", "amqp :: 7", "http :: 80"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("management.listener.port = 80\nmanagement.listener.ssl = false", ["http 127.0.0.1 80"]),
+        ("management.listener.port = 80\nmanagement.tcp.port = 81", ["http 127.0.0.1 81"]),
+        (
+            "management.listener.ip = ::\nmanagement.listener.port = 443\nmanagement.listener.ssl = true\n"
+            f"management.listener.ssl_opts.certfile = {__file__}\nmanagement.listener.server.compress = true",
+            ["http+tls :: 443"],
+        ),
+        (
+            f"prometheus.tcp.listener = none\nprometheus.ssl.port = 91\nprometheus.ssl.certfile = {__file__}",
+            ["http 127.0.0.1 15672", "prometheus+tls 127.0.0.1 91"],
+        ),
+        (
+            "prometheus.tcp.ip = ::\nprometheus.tcp.idle_timeout = 9\nssl_options = none\nproxy_protocol = false",
+            ["http 127.0.0.1 15672", "prometheus :: 15692"],
+        ),
+    ],
+)
+def test_http_listeners(load, text, expected):
+    assert listeners(load(text))[2:] == expected
 
 
 def test_a_node_with_only_tls(load):

@@ -4,7 +4,7 @@ from typing import Final
 
 from ...streams.settings import Settings
 from .source import Fields, Source
-from .values import boolean, integer, number, one_of, pattern, port, share, size, unless
+from .values import boolean, header_value, integer, number, one_of, pattern, port, share, size, unless, url_path
 
 KEYS: Final[Fields] = {
     "cluster_name": ("cluster_name", str),
@@ -23,6 +23,11 @@ KEYS: Final[Fields] = {
     "ssl_cert_login_san_type": ("ssl_cert_login_san_type", one_of("dns", "ip", "email", "uri")),
     "ssl_cert_login_san_index": ("ssl_cert_login_san_index", integer()),
     "management.allowed_hosts": ("http_allowed_hosts", lambda text: tuple(text.lower().replace(",", " ").split())),
+    "management.path_prefix": ("http_path_prefix", url_path),
+    "management.hsts.policy": ("http_hsts_policy", header_value),
+    "management.login_session_timeout": ("http_session_seconds", lambda text: 60 * integer(1, 10**7)(text)),
+    "connection_max": ("connections_max", unless("infinity", integer())),
+    "vhost_max": ("vhosts_max", unless("infinity", integer(1))),
     "max_message_size": ("message_bytes_max", integer(1, 512 * 2**20)),
     "scrub.rate": ("scrub_bytes_per_second", size),
     "disk_free_limit.absolute": ("disk_free_bytes_min", size),
@@ -35,6 +40,7 @@ KEYS: Final[Fields] = {
     "channel_max": ("channel_max", integer(0, 65535)),
     "consumer_timeout": ("consumer_timeout_ms", integer(1)),
     "default_queue_type": ("default_queue_type", one_of("classic", "quorum", "stream")),
+    "prometheus.path": ("metrics_path", url_path),
     "prometheus.return_per_object_metrics": ("metrics_per_object", boolean),
     "prometheus.authentication.enabled": ("metrics_need_login", boolean),
     "stream.frame_max": ("stream_frame_bytes_max", integer(8192, 512 * 2**20)),

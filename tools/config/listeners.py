@@ -43,17 +43,30 @@ def read_endpoints(source: Source, overrides: Overrides) -> list[Endpoint]:
         plain, secure = (_read_addresses(source, f"{prefix}.{kind}") for kind in ("tcp", "ssl"))
         endpoints += _plain(protocol, plain, overrides)
         endpoints += _secure(protocol, secure or [], overrides, tls, source, f"{prefix}.ssl")
+    return endpoints + _read_management(source, overrides, tls) + _read_prometheus(source, overrides, tls)
 
-    plain = _read_http(source, "management.tcp", 15672 + overrides.port_offset)
-    secure, http_tls = _read_http(source, "management.ssl", 15671), _read_tls(source, "management.ssl") or tls
-    endpoints += _plain("http", [] if secure and not plain else plain, overrides)
-    endpoints += _secure("http", secure or [], overrides, http_tls, source, "management.ssl")
 
+def _read_management(source: Source, overrides: Overrides, tls: TlsOptions | None) -> list[Endpoint]:
+    """`management.listener` is how RabbitMQ named the one listener before 3.7.9, and it still reads that."""
+    usual = DEFAULT_PORTS["http"] + overrides.port_offset
+    plain, secure = _read_http(source, "management.tcp", usual), _read_http(source, "management.ssl", 15671)
+    own_tls, key = _read_tls(source, "management.ssl"), "management.ssl"
+    older = _read_http(source, "management.listener", usual)
+    older_tls = _read_tls(source, "management.listener.ssl_opts")
+    if not source.get("management.listener.ssl", boolean):
+        plain = plain or older
+    elif not secure:
+        secure, own_tls, key = older or [Address(None, usual)], older_tls, "management.listener.ssl"
+    endpoints = _plain("http", [] if secure and not plain else plain, overrides)
+    return endpoints + _secure("http", secure or [], overrides, own_tls or tls, source, key)
+
+
+def _read_prometheus(source: Source, overrides: Overrides, tls: TlsOptions | None) -> list[Endpoint]:
     plain = _read_http(source, "prometheus.tcp", 15692 + overrides.port_offset)
-    secure, http_tls = _read_http(source, "prometheus.ssl", 15691), _read_tls(source, "prometheus.ssl") or tls
-    endpoints += _endpoints("prometheus", plain or [], overrides, None)
-    endpoints += _secure("prometheus", secure or [], overrides, http_tls, source, "prometheus.ssl")
-    return endpoints
+    secure, own_tls = _read_http(source, "prometheus.ssl", 15691), _read_tls(source, "prometheus.ssl")
+    is_off = source.get("prometheus.tcp.listener", one_of("none"))
+    endpoints = _endpoints("prometheus", plain if plain and not is_off else [], overrides, None)
+    return endpoints + _secure("prometheus", secure or [], overrides, own_tls or tls, source, "prometheus.ssl")
 
 
 def _read_addresses(source: Source, key: str) -> list[Address] | None:
@@ -94,7 +107,7 @@ def _read_tls(source: Source, prefix: str) -> TlsOptions | None:
         fields["versions"] = tuple(versions.values())
     if ciphers := source.group(f"{prefix}.ciphers", str):
         fields["ciphers"] = tuple(ciphers.values())
-    if not fields:
+    if source.get(prefix, one_of("none")) or not fields:
         return None
     if "certfile" not in fields:
         raise source.error(prefix, f"{prefix}.certfile is missing")

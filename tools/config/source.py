@@ -1,11 +1,10 @@
 """Hands out a file's settings by key, and reports on those that nothing asked for."""
 
 import difflib
-import fnmatch
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from .foreign import FOREIGN_KEYS
+from .foreign import HARMLESS, MISSING, reason_for
 from .syntax import ConfigError, Setting
 
 # For each key, the field that it sets and the reader of its value.
@@ -56,9 +55,11 @@ class Source:
         for key, setting in self._settings.items():
             if key in self._asked:
                 continue
-            reasons = [why for why, keys in FOREIGN_KEYS.items() if any(fnmatch.fnmatchcase(key, k) for k in keys)]
-            if not reasons:
+            if reason := reason_for(key, HARMLESS):
+                notices.append(f"{setting.place}: {key} has no effect, as {reason}.")
+            elif not (reason := reason_for(key, MISSING)):
                 [nearest] = difflib.get_close_matches(key, self._asked, n=1, cutoff=0)
                 raise self.error(key, f"unknown key {key}. The nearest known key is {nearest}")
-            notices.append(f"{setting.place}: {key} has no effect, as {reasons[0]}.")
+            elif setting.value not in ("false", "none"):
+                raise self.error(key, f"{key} cannot be honoured, as {reason}. Take the line out")
         return notices

@@ -83,6 +83,19 @@ def address(text: str) -> Address:
     return Address(host.strip("[]") if colon else None, port(number))
 
 
+def url_path(text: str) -> str:
+    """Returns it with a slash before each part and none after, so the root is empty."""
+    if not re.fullmatch(r"[\w.~/-]*", text, re.ASCII):
+        raise ValueError(f"expected a path such as /rabbitmq, not {text!r}")
+    return "".join(f"/{part}" for part in text.split("/") if part)
+
+
+def header_value(text: str) -> str:
+    if not re.fullmatch(r"[ -~]+", text):
+        raise ValueError(f"expected one line of ASCII, not {text!r}")
+    return text.strip()
+
+
 def pattern(text: str) -> str:
     try:
         compile_pattern(text)

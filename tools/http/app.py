@@ -9,7 +9,7 @@ from urllib.parse import unquote_to_bytes
 
 import trio
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from ...protocol.errors import PeerError
@@ -42,11 +42,16 @@ class Application:
     def __init__(self, api: HttpApi, protocol: str) -> None:
         self._api = api
         self._protocol = protocol
-        routes = ROUTES if protocol == "http" else metrics.routes_alone(api.broker.settings.metrics_need_login)
+        settings = api.broker.settings
+        routes = ROUTES if protocol == "http" else metrics.routes_alone(settings)
+        # The paths without the prefix stay, for the command line.
+        prefixes = {"", settings.http_path_prefix} if protocol == "http" else {""}
+        hsts = settings.http_hsts_policy
+        self._headers = _HEADERS | ({"strict-transport-security": hsts} if hsts else {})
         self._large_bodies = trio.Semaphore(HTTP_LARGE_BODIES_MAX)
         self._bodies = trio.Semaphore(HTTP_BODIES_MAX)
         # A fixed word wins over a placeholder in the same place.
-        patterns = [(route.path.strip("/").split("/"), route) for route in routes]
+        patterns = [((prefix + route.path).strip("/").split("/"), route) for prefix in prefixes for route in routes]
         self._patterns = sorted(patterns, key=lambda item: [word.startswith("{") for word in item[0]])
 
     async def converse(self, accepted: trio.SocketStream, tls: ssl.SSLContext | None) -> None:
@@ -62,7 +67,7 @@ class Application:
         except Exception:
             logger.exception("%s %r failed.", scope["method"], scope["path"])
             response = error_reply(HttpError(500, "internal_error", "See the broker's log."))
-        for name, value in _HEADERS.items():
+        for name, value in self._headers.items():
             response.headers.setdefault(name, value)
         await response(scope, receive, send)
 
@@ -70,6 +75,8 @@ class Application:
         broker = self._api.broker
         if self._api.loopback_only[self._protocol]:
             guards.check_host(request, broker.settings.http_allowed_hosts)
+        if request.scope["path"] == (prefix := broker.settings.http_path_prefix) and self._protocol == "http":
+            return RedirectResponse(prefix + "/")  # The console's links are relative.
         call = Call(self._api, request, *self._find(request))
         route = call.route
         if route.rule.tag is not None or route.method != "GET":

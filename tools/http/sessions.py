@@ -2,7 +2,6 @@
 
 import hashlib
 import secrets
-from typing import Final
 
 import msgspec
 
@@ -11,8 +10,6 @@ from ...streams.access import Peer, User
 from ...streams.access.accounts import Account
 from ...streams.broker import Broker
 from ...streams.table import Table
-
-SESSION_SECONDS: Final = 8 * 3600
 
 
 class _Row(msgspec.Struct, array_like=True):
@@ -54,7 +51,8 @@ class Sessions:
         for key in ended + own[: 1 - HTTP_SESSIONS_PER_USER_MAX]:
             self._forget(key)
         token = secrets.token_urlsafe(32)
-        row = _Row(user.name, _password_digest(user), self._broker.commits.clock() + SESSION_SECONDS * 1000)
+        ends_ms = self._broker.commits.clock() + self._broker.settings.http_session_seconds * 1000
+        row = _Row(user.name, _password_digest(user), ends_ms)
         self._open[_digest(token)] = user, row
         if self._is_stored:
             self._rows.put((_digest(token),), row)

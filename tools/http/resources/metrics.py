@@ -7,6 +7,7 @@ from typing import Final
 import trio
 from starlette.responses import Response
 
+from ....streams.settings import Settings
 from ..call import Call
 from ..routes import MONITOR, PUBLIC, Route
 
@@ -33,6 +34,7 @@ ROUTES = [
 ]
 
 
-def routes_alone(need_login: bool) -> list[Route]:
+def routes_alone(settings: Settings) -> list[Route]:
     """For a listener that serves only metrics."""
-    return ROUTES if need_login else [replace(route, rule=PUBLIC) for route in ROUTES]
+    rule = MONITOR if settings.metrics_need_login else PUBLIC
+    return [replace(route, path=route.path.replace("/metrics", settings.metrics_path), rule=rule) for route in ROUTES]

@@ -6,7 +6,6 @@ from starlette.responses import Response
 from ..call import Call
 from ..guards import check_password, cookie_name
 from ..routes import PUBLIC, Route
-from ..sessions import SESSION_SECONDS
 
 
 class _Login(msgspec.Struct, forbid_unknown_fields=True):
@@ -29,7 +28,7 @@ async def _log_in(call: Call) -> Response:
     user = await check_password(call.request, call.broker.access, body.username, body.password.encode())
     user.require_tag("management")
     _log_out(call)
-    return _with_cookie(call, call.api.sessions.begin(user), SESSION_SECONDS)
+    return _with_cookie(call, call.api.sessions.begin(user), call.broker.settings.http_session_seconds)
 
 
 def _log_out(call: Call) -> Response:
