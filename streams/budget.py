@@ -23,7 +23,7 @@ class Budget:
     def __init__(self, bytes_max: int, holders: Callable[[], Iterable[Holder]]) -> None:
         self.bytes_max = bytes_max
         self.held_bytes = 0
-        """As of the last audit."""
+        """As of the last audit or estimate."""
         self.closures = 0
         self._holders = holders
         self._bytes_until_audit = bytes_max // _AUDITS_PER_BUDGET
@@ -31,6 +31,12 @@ class Budget:
     def grew(self, size: int) -> None:
         self._bytes_until_audit -= size
         if self._bytes_until_audit < 0:
+            self.audit()
+
+    def estimated(self, held_bytes: int) -> None:
+        """Take a total that was added up bit by bit, since an audit of thousands holds up everything else."""
+        self.held_bytes = held_bytes
+        if held_bytes > self.bytes_max:
             self.audit()
 
     def audit(self) -> None:

@@ -24,7 +24,7 @@ from .wire import READ_BYTES, Receiver, Wire
 _logger = logging.getLogger(__name__)
 
 _TICK_SECONDS: Final = 0.5
-_TICKS_PER_TURN: Final = 1000
+_WIRES_PER_TURN: Final = 256
 _ACCEPTS_PER_TURN: Final = 64
 _KEEPALIVE_SECONDS: Final = 60
 _BACKLOG: Final = 4096
@@ -134,21 +134,26 @@ class Network:
         select = self._selector.select
         while True:
             await self._machine.wait_ready(self._selector)
-            with self._turns:
-                closures = self.budget.closures
-                for key, events in select(0):
-                    key.data.ready(events)
-                    if self.budget.closures != closures:
-                        break  # Their memory is freed as the turn ends.
+            ready = select(0)
+            for start in range(0, len(ready), _WIRES_PER_TURN):
+                if start:
+                    await trio.lowlevel.checkpoint()
+                with self._turns:
+                    closures = self.budget.closures
+                    for key, events in ready[start : start + _WIRES_PER_TURN]:
+                        key.data.ready(events)
+                        if self.budget.closures != closures:
+                            break  # Their memory is freed as the turn ends.
 
     async def _tick(self) -> None:
         while True:
             await trio.sleep(_TICK_SECONDS)
-            self.budget.audit()
-            wires = list(self._wires)
-            for start in range(0, len(wires), _TICKS_PER_TURN):
+            wires, held_bytes = list(self._wires), 0
+            for start in range(0, len(wires), _WIRES_PER_TURN):
                 now = trio.current_time()
                 with self._turns:
-                    for wire in wires[start : start + _TICKS_PER_TURN]:
+                    for wire in wires[start : start + _WIRES_PER_TURN]:
                         wire.tick(now)
+                        held_bytes += wire.held_bytes()
                 await trio.lowlevel.checkpoint()
+            self.budget.estimated(held_bytes)

@@ -204,7 +204,7 @@ class Wire:
     def ready(self, events: int) -> None:
         if events & _WRITE and self._unsent:
             self._write()
-        if events & _READ and not self._at_end:
+        if events & self._events & _READ:  # It may have stopped reading since the selector was asked.
             self._read()
 
     def _read(self) -> None:

@@ -1,7 +1,6 @@
 """`tailrace serve`."""
 
 import contextlib
-import gc
 import logging
 import resource
 import signal
@@ -16,6 +15,7 @@ from click.core import ParameterSource
 
 from ... import __version__
 from .. import systemd
+from ..collector import Collector, collect_only_the_young
 from ..config.listeners import DEFAULT_PORTS, Overrides
 from ..config.load import Config, load_config
 from ..logs import LEVELS, start_logging
@@ -97,12 +97,10 @@ def _allow_more_descriptors() -> None:
 
 
 async def _serve(data_dir: Path | None, config: Config) -> None:
-    # A commit round over many logs holds thousands of objects that it then frees itself. At the default threshold of
-    # 700 the collector would walk them several times a round.
-    gc.freeze()
-    gc.set_threshold(10_000)
+    collect_only_the_young()
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with run_node(data_dir, config) as node:
+            node.broker.commits.turns.spawn(Collector(node.broker).run)
             node.http.request_stop = partial(signal.raise_signal, signal.SIGTERM)
             logger.info("Tailrace %s is serving %s.", __version__, node.data_dir)
             click.echo(f"ready {' '.join(node.listening)} data={node.data_dir}")

@@ -1,0 +1,55 @@
+"""A broker's process runs a full garbage collection only when garbage may have piled up."""
+
+import gc
+import sys
+import weakref
+
+import pytest
+
+from tailrace.streams.stream import declare_stream
+from tailrace.tools.collector import Collector
+
+
+class Cycle:
+    def __init__(self):
+        self.itself = self
+
+
+@pytest.fixture
+def blocks(monkeypatch):
+    """The size of the heap, for the test to set."""
+    size = [10_000]
+    monkeypatch.setattr(sys, "getallocatedblocks", lambda: size[0])
+    gc.disable()
+    yield size
+    gc.enable()
+
+
+def collects(collector):
+    garbage = weakref.ref(Cycle())
+    collector.check()
+    return garbage() is None
+
+
+async def test_a_busy_broker_collects_at_twice_the_heap_and_a_quiet_one_sooner(node, blocks):
+    collector = Collector(node.broker)
+    for size, is_busy, expected in (
+        (19_000, True, False),
+        (21_000, True, True),
+        (30_000, True, False),
+        (30_000, False, True),
+    ):
+        blocks[0] = size
+        if is_busy:
+            await node.broker.commits.synced()
+        assert collects(collector) == expected
+
+
+async def test_new_streams_account_for_their_share_until_they_are_deleted(node, blocks):
+    collector = Collector(node.broker)
+    streams = [declare_stream(node.broker.vhost("/"), f"stream-{number}", {}) for number in range(200)]
+    blocks[0] += 200 * 100
+    assert not collects(collector)
+    for stream in streams:
+        stream.delete()
+    assert collects(collector)
