@@ -7,6 +7,7 @@ The classes here capture what they need from a segment when they are made, so th
 
 import errno
 from collections.abc import Iterator
+from compression import zstd
 from contextlib import suppress
 from typing import Final
 
@@ -127,11 +128,9 @@ def block(segment: Segment, number: int) -> Span:
 def unpack(log_id: int, stored: list[Record]) -> list[Record]:
     if stored[0].kind != PACKED:
         return stored
-    import zstandard
-
     records: list[Record] = []
     for record in stored:
-        records += split_records(log_id, zstandard.decompress(memoryview(record.data)[PAYLOAD_AT:]))
+        records += split_records(log_id, zstd.decompress(memoryview(record.data)[PAYLOAD_AT:]))
     return records
 
 

@@ -5,6 +5,8 @@ removes. A compressed segment is a segment of `PACKED` records, so it is indexed
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from compression import zstd
+from functools import partial
 from typing import Final
 
 import msgspec
@@ -90,9 +92,7 @@ class Rewrite:
 
     def pack(self, disk: Disk) -> Replace:
         """Compress the segment, or note that this saves too little."""
-        import zstandard
-
-        compress = zstandard.ZstdCompressor(level=_PACK_LEVEL).compress
+        compress = partial(zstd.ZstdCompressor(_PACK_LEVEL).compress, mode=zstd.ZstdCompressor.FLUSH_FRAME)
         writer, taken = SegmentWriter(disk, self._new), 0
         for run in self._runs(disk):
             first, raw = run[0], b"".join([record.data for record in run])

@@ -1,5 +1,7 @@
 """The source's side of a link from a stream: owns the link's cursor, and sends stored records as they are."""
 
+from compression import zstd
+from functools import partial
 from typing import TYPE_CHECKING, Final
 
 import msgspec
@@ -144,9 +146,7 @@ class _Mirroring:
     """
 
     def __init__(self, stream: Stream) -> None:
-        import zstandard
-
-        self.compress = zstandard.ZstdCompressor(level=1).compress
+        self.compress = partial(zstd.ZstdCompressor(1).compress, mode=zstd.ZstdCompressor.FLUSH_FRAME)
         self._stream = stream
         self._groups: dict[str, int] = {}
         self._sequences: dict[tuple[str, ...], bytes] = {}

@@ -3,10 +3,10 @@
 import os
 import subprocess
 import time
+from compression import zstd
 from pathlib import Path
 
 import pytest
-import zstandard
 
 from support.programs import eventually
 
@@ -53,8 +53,8 @@ def cold(bench):
         rate = max(bench.load(broker, name, f"stream-replay n={messages}") for _ in range(3))
         stored = stored_bytes()
         uncached = [replay_uncached(bench, server, name, messages)["rate"] for server in (broker, bench.peer)]
-    packed = zstandard.compress(sample)
-    unpack_seconds = min(seconds(zstandard.decompress, packed) for _ in range(20))
+    packed = zstd.compress(sample)
+    unpack_seconds = min(seconds(zstd.decompress, packed) for _ in range(20))
     return {
         "uncached": uncached,
         "size": (stored / 1e6, len(sample) * copies / 1e6),

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from compression import zstd
 from typing import Final
 
 import msgspec
@@ -291,11 +292,11 @@ def _cursor_name(link: Link, address: Address) -> str:
 
 
 def _unpack(packed: bytes) -> bytes:
-    import zstandard
-
     try:
-        if not 0 <= zstandard.frame_content_size(packed) <= _UNPACKED_BYTES_MAX:
-            raise PeerError("compressed pieces declare an impossible size")
-        return zstandard.decompress(packed)
-    except zstandard.ZstdError as error:
+        unpacker = zstd.ZstdDecompressor()
+        pieces = unpacker.decompress(packed, _UNPACKED_BYTES_MAX)
+    except zstd.ZstdError as error:
         raise PeerError(f"compressed pieces cannot be unpacked: {error}") from None
+    if not unpacker.eof:
+        raise PeerError("compressed pieces are cut short, or too large")
+    return pieces
