@@ -76,7 +76,9 @@ class TimeChart extends HTMLElement {
         fill: index === 0,
         borderWidth: 1.75,
         borderDash: index === 2 ? [4, 3] : [],
-        pointRadius: values.filter((value) => value != null).length === 1 ? 2 : 0,
+        pointRadius: values.filter((value) => value != null).length === 1 ? 3 : 0,
+        pointBackgroundColor: colour,
+        clip: false,
         spanGaps: true,
       };
     });
@@ -102,7 +104,7 @@ class TimeChart extends HTMLElement {
         y: {
           beginAtZero: true,
           suggestedMax: 1,
-          ticks: { ...ticks, maxTicksLimit: 4, callback: (value) => format(value) },
+          ticks: { ...ticks, maxTicksLimit: 4, precision: 0, callback: (value) => format(value) },
           grid: { color: this.colour("border") },
           border: { display: false },
         },

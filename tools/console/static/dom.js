@@ -25,11 +25,14 @@ function build(create, tag, children) {
   return element;
 }
 
+/** The API gives what is not UTF-8 as an object, and `parseJson` does the same with a very long number. */
+export const asText = (value) => (typeof value === "object" ? JSON.stringify(value) : String(value));
+
 const nodes = (children) =>
   children
     .flat(Infinity)
     .filter((child) => child != null && child !== false && child !== "")
-    .map((child) => (child instanceof Node ? child : new Text(child)));
+    .map((child) => (child instanceof Node ? child : new Text(asText(child))));
 
 /** Gives `parent` these children, keeping the elements that it has, and so focus, selections and what was typed. */
 export function update(parent, ...children) {

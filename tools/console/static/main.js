@@ -67,7 +67,7 @@ async function draw() {
   } catch (error) {
     if (mine !== turn) return;
     if (!(error instanceof ApiError)) throw error;
-    if (error.needsLogin || error.status === 401) return showLogin();
+    if (error.status === 401) return showLogin();
     showOutage(error);
   }
   timer = setTimeout(() => document.hidden || draw(), pause);
@@ -82,7 +82,11 @@ async function load({ view: name, names, query }, attention) {
   try {
     return await make({ names, query, attention });
   } catch (error) {
-    if (!(error instanceof ApiError) || error.needsLogin || !error.status || error.status >= 500) throw error;
+    if (!(error instanceof ApiError)) {
+      reportError(error);
+      return refusal("That did not work", `The console cannot show this: ${error.message}`);
+    }
+    if (error.needsLogin || !error.status || error.status >= 500) throw error;
     await get("whoami"); // Fails if it is the user who is gone.
     return refusal({ 401: "Not allowed", 404: "Not found" }[error.status] ?? "That did not work", error.message);
   }

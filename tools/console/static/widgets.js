@@ -2,7 +2,7 @@
 
 import { ApiError, get } from "./api.js";
 import { toast } from "./dialog.js";
-import { h } from "./dom.js";
+import { asText, h } from "./dom.js";
 import { count } from "./format.js";
 import { here, session, url, varied } from "./place.js";
 
@@ -10,7 +10,7 @@ const PAGE_SIZE = 50;
 const TONES = {
   running: "good",
   up: "good",
-  single_active: "good",
+  "single active": "good",
   blocked: "warning",
   retrying: "warning",
   degraded: "warning",
@@ -55,9 +55,16 @@ export const streamLink = (vhost, name) => link(name, ["streams", vhost, name]);
 
 /** A table of arguments or a policy's definition, as small labels. */
 export const pairs = (table) =>
-  Object.entries(table ?? {}).map(([key, value]) =>
-    h("span.pair", muted(key, " "), typeof value === "string" ? value : JSON.stringify(value)),
-  );
+  Object.entries(table ?? {}).map(([key, value]) => h("span.pair", muted(key, " "), asText(value)));
+
+export const features = (it) =>
+  ["durable", "auto_delete", "exclusive", "internal"]
+    .filter((key) => it[key])
+    .join(", ")
+    .replace("_", "-");
+
+/** What stands above the name of an object: its listing and its virtual host. */
+export const within = (title, vhost) => [link(title, [title.toLowerCase()]), ` · virtual host ${vhost}`];
 
 /** Leaves out the facts that have no value. */
 export const facts = (values) =>
@@ -78,6 +85,7 @@ export const tiles = (values) =>
 
 /** Columns are `{title, show(item), sort, class}`; `sort` names the field that the broker orders by. */
 export const column = (title, show, sort) => ({ title, show, sort });
+export const long = (title, show, sort) => ({ title, show, sort, class: "long" });
 export const number = (title, show, sort) => ({ title, show, sort, class: "number" });
 export const actions = (show) => ({ title: h("span.unseen", "Actions"), show, class: "row-actions" });
 export const vhostColumn = () =>

@@ -4,7 +4,7 @@ import { get, path } from "../api.js";
 import { confirmDelete } from "../dialog.js";
 import { h } from "../dom.js";
 import { bytes, count, duration, rate, time } from "../format.js";
-import { scoped, url } from "../place.js";
+import { may, scoped, session, url } from "../place.js";
 import {
   actions,
   badge,
@@ -15,6 +15,7 @@ import {
   facts,
   link,
   listing,
+  long,
   number,
   page,
   pairs,
@@ -22,14 +23,16 @@ import {
   table,
   tiles,
   vhostColumn,
+  within,
 } from "../widgets.js";
 
 const CONSUMERS_SHOWN = 100;
 
-const within = (vhost, listed) => (vhost ? path`vhosts/${vhost}/` + listed : listed);
+const inVhost = (vhost, listed) => (vhost ? path`vhosts/${vhost}/` + listed : listed);
 const flow = (details) => (details.rate ? `${bytes(details.rate)}/s` : "–");
 const connectionLink = (name) => link(name, ["connections", name]);
 const channelLink = (name) => link(name, ["channels", name]);
+const activity = (it) => badge(it.activity_status.replace("_", " "));
 const clientName = ({ user_provided_name: name }) => (typeof name === "string" ? name : null);
 
 function close(it, then) {
@@ -37,6 +40,9 @@ function close(it, then) {
     "Its unacknowledged messages go back to their queues. Its exclusive queues are deleted with their messages. The client may connect again.";
   confirmDelete(`the connection ${clientName(it) ?? it.name}`, loss, path`connections/${it.name}`, then, "Close");
 }
+
+const closeButton = (it, then) =>
+  (it.user === session.user.name || may("administrator")) && button("Close", () => close(it, then), "danger");
 
 export async function connections({ query }) {
   const columns = [
@@ -47,7 +53,7 @@ export async function connections({ query }) {
     column("State", (it) => badge(it.state), "state"),
     number("From client", (it) => flow(it.recv_oct_details), "recv_oct_details.rate"),
     number("To client", (it) => flow(it.send_oct_details), "send_oct_details.rate"),
-    actions((it) => button("Close", () => close(it), "danger")),
+    actions((it) => closeButton(it)),
   ];
   const nothing = empty(
     "Nobody is connected.",
@@ -55,7 +61,7 @@ export async function connections({ query }) {
   );
   return page(
     { title: "Connections" },
-    await listing({ title: "All connections", target: within(query.vhost, "connections"), columns, nothing }),
+    await listing({ title: "All connections", target: inVhost(query.vhost, "connections"), columns, nothing }),
   );
 }
 
@@ -89,7 +95,7 @@ export async function connection({ names: [name] }) {
             nothing: empty("It has no subscriptions."),
             columns: [
               onStream,
-              column("State", (each) => badge(each.activity_status)),
+              column("State", activity),
               column("Properties", (each) => pairs(each.properties)),
               number("Offset", (each) => count(each.offset)),
               number("Lag", (each) => count(each.offset_lag)),
@@ -109,9 +115,9 @@ export async function connection({ names: [name] }) {
   return page(
     {
       title: clientName(it) ?? name,
-      above: [link("Connections", ["connections"]), ` in ${it.vhost}`],
+      above: within("Connections", it.vhost),
       badges: [badge(it.protocol), badge(it.state)],
-      actions: button("Close", () => close(it, url(["connections"])), "danger"),
+      actions: closeButton(it, url(["connections"])),
     },
     tiles({
       "From client": flow(it.recv_oct_details),
@@ -159,7 +165,7 @@ export async function channels({ query }) {
     { title: "Channels" },
     await listing({
       title: "All channels",
-      target: within(query.vhost, "channels"),
+      target: inVhost(query.vhost, "channels"),
       columns: channelColumns(),
       nothing,
     }),
@@ -170,7 +176,7 @@ export async function channel({ names: [name] }) {
   const it = await get(path`channels/${name}`);
   const stats = it.message_stats;
   return page(
-    { title: name, above: [link("Channels", ["channels"]), ` in ${it.vhost}`], badges: badge(it.state) },
+    { title: name, above: within("Channels", it.vhost), badges: badge(it.state) },
     tiles({
       Publish: rate(stats.publish_details.rate),
       Deliver: rate(stats.deliver_get_details.rate),
@@ -195,13 +201,14 @@ export async function channel({ names: [name] }) {
 
 const consumerColumns = () => [
   column("Reads", ({ queue }) => queueLink(queue.vhost, queue.name), "queue.name"),
-  column("Client", ({ channel_details: { name, connection_name } }) =>
+  vhostColumn(),
+  long("Client", ({ channel_details: { name, connection_name }, consumer_tag }) => [
     name ? channelLink(name) : connectionLink(connection_name),
-  ),
-  column("Tag", (it) => it.consumer_tag),
-  column("State", (it) => [badge(it.activity_status), it.exclusive && badge("exclusive")]),
+    h("small", [consumer_tag]),
+  ]),
+  column("State", (it) => [activity(it), it.exclusive && badge("exclusive")]),
   number("Prefetch", (it) => count(it.prefetch_count || null), "prefetch_count"),
-  column("Arguments", (it) => pairs(it.arguments)),
+  long("Arguments", (it) => pairs(it.arguments)),
 ];
 
 export const consumersCard = (all) =>
@@ -219,7 +226,7 @@ export async function consumers() {
       title: "All consumers",
       target: scoped("consumers"),
       named: false,
-      columns: [vhostColumn(), ...consumerColumns()],
+      columns: consumerColumns(),
       nothing,
     }),
   );

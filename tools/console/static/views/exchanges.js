@@ -13,22 +13,17 @@ import {
   empty,
   exchangeLink,
   facts,
-  link,
+  features,
   linkButton,
   listing,
   number,
   page,
   pairs,
   vhostColumn,
+  within,
 } from "../widgets.js";
 import { bindingsFrom, bindingsTo } from "./bindings.js";
 import { publish } from "./messages.js";
-
-const features = (it) =>
-  ["durable", "auto_delete", "internal"]
-    .filter((key) => it[key])
-    .join(", ")
-    .replace("_", "-");
 
 function add() {
   form({
@@ -80,7 +75,7 @@ export async function exchange({ names: [vhost, name] }) {
   return page(
     {
       title: name,
-      above: [link("Exchanges", ["exchanges"]), ` in ${vhost}`],
+      above: within("Exchanges", vhost),
       badges: badge(it.type),
       actions: [
         button("Publish", () => publish(vhost, it.name), "primary"),

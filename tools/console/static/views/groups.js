@@ -1,10 +1,10 @@
 // The readers of streams: groups, and the positions of queues and links.
 
 import { path, send } from "../api.js";
-import { act, form, position, positionField } from "../dialog.js";
+import { act, confirmDelete, form, position, positionField } from "../dialog.js";
 import { h } from "../dom.js";
 import { count, duration, plural, rate } from "../format.js";
-import { scoped } from "../place.js";
+import { may, scoped } from "../place.js";
 import {
   actions,
   badge,
@@ -49,19 +49,33 @@ function reset(group) {
   });
 }
 
+const isLink = (group) => group.kind !== "group" && group.kind !== "queue";
+
 function remove(group) {
-  const isGroup = group.kind === "group";
+  if (group.kind === "queue") {
+    const loss = `Its position and its bindings are lost, and its consumers cancelled. The stream keeps its messages.`;
+    return confirmDelete(`queue ${group.name}`, loss, path`queues/${group.vhost}/${group.name}`);
+  }
+  const advice = isLink(group) ? ` To end the ${group.kind} itself, delete it under Links on the broker that runs it.` : "";
   form({
     title: `Delete ${group.name}?`,
-    text: `Its position, offset ${count(group.next_offset)}, is lost. The stream keeps its messages.`,
+    text: `Its position, offset ${count(group.next_offset)}, is lost. The stream keeps its messages.${advice}`,
     fields: [
-      isGroup ? forceField(group) : { name: "force", type: "checkbox", label: `The ${group.kind} no longer exists` },
+      isLink(group) ? { name: "force", type: "checkbox", label: `The ${group.kind} no longer exists` } : forceField(group),
     ],
     submit: "Delete",
     danger: true,
     run: ({ force }) => send("DELETE", target(group), undefined, { force }),
   });
 }
+
+const controls = (group) => [
+  button("Reset", () => reset(group)),
+  group.paused
+    ? button("Resume", () => act("POST", `${target(group)}/resume`, `${group.name} goes on.`))
+    : button("Pause", () => act("POST", `${target(group)}/pause`, `${group.name} is paused.`)),
+  button("Delete", () => remove(group), "danger"),
+];
 
 export const nameColumn = column(
   "Name",
@@ -92,17 +106,7 @@ export const stateColumns = [
     },
     "lag_details.rate",
   ),
-  actions((group) => [
-    button("Reset", () => reset(group)),
-    button(group.paused ? "Resume" : "Pause", () =>
-      act(
-        "POST",
-        `${target(group)}/${group.paused ? "resume" : "pause"}`,
-        `${group.name} ${group.paused ? "goes on" : "is paused"}.`,
-      ),
-    ),
-    group.kind !== "queue" && button("Delete", () => remove(group), "danger"),
-  ]),
+  actions((group) => (!isLink(group) || may("policymaker")) && controls(group)),
 ];
 
 export const noGroups = () =>

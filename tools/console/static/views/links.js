@@ -5,7 +5,7 @@ import { act, confirmDelete, form, nameField, position, vhostField } from "../di
 import { h } from "../dom.js";
 import { count } from "../format.js";
 import { may, scoped } from "../place.js";
-import { actions, badge, button, card, column, empty, number, page, table, vhostColumn } from "../widgets.js";
+import { actions, badge, button, card, column, empty, long, number, page, table, vhostColumn } from "../widgets.js";
 
 const URI_HINT = "amqp://user:password@host/vhost, or rabbitmq-stream://… for Tailrace";
 const KINDS = ["stream", "queue", "exchange"];
@@ -85,7 +85,8 @@ function addFederation() {
   });
 }
 
-const end = (name, uri) => [name, h("small", [uri].flat()[0])];
+const broker = (uri) => uri?.replace(/^[^:]+:\/\/(?=\/|$)/, "this broker ");
+const end = (name, uri) => [name, h("small", broker([uri].flat()[0]))];
 const shovelEnd = (side) => (it) =>
   end(
     [...KINDS, "name"].map((kind) => it[`${side}_${kind}`]).find((name) => name != null),
@@ -102,7 +103,7 @@ const SECTIONS = [
     add: addShovel,
     advice: "A shovel moves messages from a stream, queue or exchange to another, on this broker or elsewhere.",
     loss: "Its position is lost, and so are any messages that it has buffered from an exchange.",
-    ends: [column("From", shovelEnd("src")), column("To", shovelEnd("dest"))],
+    ends: [long("From", shovelEnd("src")), long("To", shovelEnd("dest"))],
   },
   {
     title: "Mirrors",
@@ -113,7 +114,7 @@ const SECTIONS = [
     add: addMirror,
     advice: "A mirror keeps a copy of another broker's stream, with the same offsets, ready to take over.",
     loss: "The copy stops following its source. It keeps the messages that it has.",
-    ends: [column("From", (it) => end(it.source_stream ?? it.stream ?? it.name, it.uri))],
+    ends: [long("From", (it) => end(it.source_stream ?? it.stream ?? it.name, it.uri))],
   },
   {
     title: "Federation",
@@ -126,8 +127,8 @@ const SECTIONS = [
       "Federation brings in what is published to exchanges or queues on another broker, as far as it is wanted here.",
     loss: "Its links end, and messages that wait for them on the other broker are deleted.",
     ends: [
-      column("From", (it) => end(it[`upstream_${it.type}`], it.uri)),
-      column("To", (it) => (it.id ? `${it.type} ${it[it.type]}` : "nothing matches yet")),
+      long("From", (it) => end(it[`upstream_${it.type}`], it.uri)),
+      long("To", (it) => (it.id ? `${it.type} ${it[it.type]}` : "nothing matches yet")),
     ],
   },
 ];

@@ -2,7 +2,7 @@
 
 import { ApiError, get, parseJson, path, request, send } from "../api.js";
 import { form, position, toast } from "../dialog.js";
-import { h } from "../dom.js";
+import { asText, h } from "../dom.js";
 import { bytes, count, hex, hexDump, indented, plural, time } from "../format.js";
 import { go, varied } from "../place.js";
 import { badge, button, empty, exchangeName, facts, link, linkButton, muted, page, pairs } from "../widgets.js";
@@ -57,9 +57,6 @@ async function read(target, query) {
   const text = await request("GET", `${target}/messages`, undefined, query);
   return text.split("\n").filter(Boolean).map(parseJson);
 }
-
-// What is not UTF-8 comes as an object.
-const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value));
 
 function row(message, { vhost, name, type }, isOpen, onward) {
   const binary = message.body === undefined ? atob(message.body_base64) : null;

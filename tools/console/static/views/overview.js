@@ -5,7 +5,7 @@ import { chart, perSecond } from "../chart.js";
 import { act } from "../dialog.js";
 import { h } from "../dom.js";
 import { bytes, compact, count, duration } from "../format.js";
-import { may, scoped, url, varied } from "../place.js";
+import { may, scoped, session, url, varied } from "../place.js";
 import { badge, button, card, empty, link, linkButton, muted, page, prose, tiles } from "../widgets.js";
 import { sendBack } from "./messages.js";
 
@@ -16,7 +16,7 @@ let kept = {};
 
 async function load(vhost) {
   const now = Date.now();
-  const old = kept.vhost === vhost && now - kept.seenAt < TOTALS_MS ? kept : {};
+  const old = kept.user === session.user && kept.vhost === vhost && now - kept.seenAt < TOTALS_MS ? kept : {};
   const isRecent = now - old.countedAt < TOTALS_MS;
   const [latest, broker, nodes] = await Promise.all([
     get(scoped("history"), { since: old.history?.time_ms.at(-1) }),
@@ -28,6 +28,7 @@ async function load(vhost) {
     [...(old.history?.[name] ?? []), ...values].slice(-SAMPLES_MAX),
   ]);
   kept = {
+    user: session.user,
     vhost,
     broker,
     nodes,

@@ -21,7 +21,7 @@ import {
   column,
   empty,
   facts,
-  link,
+  features,
   linkButton,
   listing,
   number,
@@ -31,6 +31,7 @@ import {
   streamLink,
   tiles,
   vhostColumn,
+  within,
 } from "../widgets.js";
 import { bindingsTo } from "./bindings.js";
 import { consumersCard } from "./clients.js";
@@ -113,7 +114,7 @@ export async function queue({ names: [vhost, name] }) {
   return page(
     {
       title: name,
-      above: [link("Queues", ["queues"]), ` in ${vhost}`],
+      above: within("Queues", vhost),
       badges: [badge(it.type), it.state !== "running" && badge(it.state)],
       actions: [
         linkButton("Browse", url(["messages", vhost, name]), { class: "primary" }),
@@ -144,10 +145,7 @@ export async function queue({ names: [vhost, name] }) {
       "Details",
       null,
       facts({
-        Features: ["durable", "auto_delete", "exclusive"]
-          .filter((key) => it[key])
-          .join(", ")
-          .replace("_", "-"),
+        Features: features(it),
         "Reads the stream": source && streamLink(vhost, source),
         Leader: it.leader,
         Policy: it.policy,

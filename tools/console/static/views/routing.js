@@ -6,7 +6,8 @@ import { count } from "../format.js";
 import { currentVhost, url } from "../place.js";
 import { card, empty, exchangeName, muted, page, queueLink, search } from "../widgets.js";
 
-const [WIDTH, HEIGHT, COLUMN, ROW, MARGIN] = [170, 40, 300, 56, 20];
+const [WIDTH, HEIGHT, COLUMN, ROW, MARGIN] = [170, 40, 350, 52, 16];
+const BEND = 56;
 
 const shortened = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
 
@@ -47,24 +48,37 @@ function labelOf({ kind, label, arguments: given }) {
   return [kind !== "binding" && kind, label, ...headers].filter(Boolean).join(" ");
 }
 
-/** One line for all the edges between two nodes. */
-function line(edges, places) {
+/**
+ * One line for all the edges between two nodes. It bends at one end and runs straight at the other, where its label
+ * stands. That is the far end, unless it shares that with other lines and has the near one to itself.
+ */
+function line(edges, places, lines) {
   const taken = edges.filter((edge) => edge.taken);
   const { from, to, kind } = taken[0] ?? edges[0];
   const [start, end] = [{ x: places[from].x + WIDTH, y: places[from].y }, places[to]];
-  const bend = (COLUMN - WIDTH) / 2;
-  const dip = end.x < start.x ? 1.5 * HEIGHT : 0; // A loop returns below the nodes.
-  const turn = dip ? start.x : end.x - 2 * bend;
+  const isShared = (side) => lines.some((other) => other !== edges && other[0][side] === edges[0][side]);
+  const curve = (x) => `H${x} C${x + BEND / 2},${start.y} ${x + BEND / 2},${end.y} ${x + BEND - 10},${end.y}`;
+  const run = COLUMN - WIDTH - BEND;
+  let way = curve(end.x - run - BEND);
+  let spot = { x: end.x - run / 2 - 8, y: end.y - 6 };
+  if (end.x < start.x) {
+    const dip = 1.5 * HEIGHT; // A loop returns below the nodes.
+    way = `C${start.x + BEND},${start.y + dip} ${end.x - BEND},${end.y + dip} ${end.x - 10},${end.y}`;
+    spot = { x: (start.x + end.x) / 2, y: (start.y + end.y) / 2 + 0.75 * dip - 6 };
+  } else if (isShared("to") && !isShared("from")) {
+    way = curve(end.x - BEND);
+    spot = { x: start.x + run / 2 + 8, y: start.y - 6 };
+  } else if (isShared("to")) {
+    way = `H${end.x - run - BEND} L${end.x - 10},${end.y}`;
+    spot = { x: end.x - (run + BEND) / 2, y: (start.y + end.y) / 2 + (end.y - start.y) / 8 - 4 };
+  }
   const label = (taken.length ? taken : edges).map(labelOf).filter(Boolean).join(", ");
   return svg(
     "g.edge",
     { class: taken.length ? "taken" : kind === "binding" ? null : "other" },
     svg("title", label),
-    svg("path", {
-      d: `M${start.x},${start.y} H${turn} C${turn + bend},${start.y + dip} ${end.x - bend},${end.y + dip} ${end.x - 2},${end.y}`,
-      "marker-end": "url(#arrow)",
-    }),
-    svg("text", { x: (turn + end.x) / 2, y: (start.y + end.y) / 2 + 0.75 * dip - 5 }, shortened(label, 19)),
+    svg("path", { d: `M${start.x},${start.y} ${way} H${end.x - 2}`, "marker-end": "url(#arrow)" }),
+    svg("text", spot, shortened(label, 19)),
   );
 }
 
@@ -82,13 +96,14 @@ function box(vhost, node, { x, y }, isReached) {
       svg("title", name),
       svg("rect", { width: WIDTH, height: HEIGHT, rx: isExchange ? HEIGHT / 2 : 6 }),
       svg("text", { x: WIDTH / 2, y: 17 }, shortened(name, 20)),
-      svg("text.caption", { x: WIDTH / 2, y: 32 }, caption),
+      svg("text.caption", { x: WIDTH / 2, y: 32 }, shortened(caption, 24)),
     ),
   );
 }
 
 function picture(vhost, { nodes, edges, destinations }) {
   const places = layOut(nodes, edges);
+  const lines = [...Map.groupBy(edges, (edge) => `${edge.from} ${edge.to}`).values()];
   const reached = new Set(edges.flatMap((edge) => (edge.taken ? [edge.from, edge.to] : [])));
   const [width, height] = [
     Math.max(...places.map(({ x }) => x)) + WIDTH + 2 * MARGIN,
@@ -118,7 +133,7 @@ function picture(vhost, { nodes, edges, destinations }) {
         style: { maxWidth: `${width}px`, minWidth: `${0.75 * width}px` },
       },
       arrow,
-      [...Map.groupBy(edges, (edge) => `${edge.from} ${edge.to}`).values()].map((same) => line(same, places)),
+      lines.map((same) => line(same, places, lines)),
       nodes.map((node, index) => box(vhost, node, places[index], reached.has(index))),
     ),
   );
@@ -159,7 +174,7 @@ export async function routing({ query }) {
         "Every queue and stream gets what is published to the default exchange under its name. Open an exchange to bind one to it.",
       );
   return page(
-    { title: "Routing", above: `In ${vhost}`, seconds: 30 },
+    { title: "Routing", above: `Virtual host ${vhost}`, seconds: 30 },
     card(
       "Try a message",
       null,

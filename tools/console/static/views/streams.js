@@ -21,7 +21,6 @@ import {
   column,
   empty,
   facts,
-  link,
   linkButton,
   listing,
   number,
@@ -30,6 +29,7 @@ import {
   streamLink,
   tiles,
   vhostColumn,
+  within,
 } from "../widgets.js";
 import { bindingsTo } from "./bindings.js";
 import { consumersCard } from "./clients.js";
@@ -74,12 +74,12 @@ export async function streams() {
       "name",
     ),
     vhostColumn(),
+    column("Keeps", retention),
     number("Messages", (it) => count(it.messages), "messages"),
     number("Size", (it) => bytes(it.bytes), "bytes"),
     number("Groups", (it) => count(it.groups), "groups"),
     number("In", (it) => rate(it.message_stats.publish_details.rate), "message_stats.publish_details.rate"),
     number("Out", (it) => rate(it.message_stats.deliver_get_details.rate), "message_stats.deliver_get_details.rate"),
-    column("Keeps", retention),
   ];
   const nothing = empty(
     "No streams yet.",
@@ -191,7 +191,7 @@ export async function stream({ names: [vhost, name] }) {
   return page(
     {
       title: name,
-      above: [link("Streams", ["streams"]), ` in ${vhost}`],
+      above: within("Streams", vhost),
       badges: it.blocked_by && badge("blocked"),
       actions: [
         linkButton("Browse", url(["messages", vhost, name]), { class: "primary" }),
