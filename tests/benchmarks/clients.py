@@ -52,7 +52,7 @@ async def rstream(uri, name, count):
 
     def countdown():
         done, left = asyncio.Event(), iter(range(count - 1, -1, -1))
-        return done, lambda *_: next(left) or done.set()
+        return done, lambda *_: None if next(left) else done.set()
 
     address = urlsplit(uri)
     login = {"host": address.hostname, "port": address.port, "username": address.username, "password": address.password}
