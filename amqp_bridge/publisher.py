@@ -55,7 +55,7 @@ class Publisher:
         version = self._host.vhost.router.version + self._access.version
         if version != self._version:
             self._version = version
-            self._forget()
+            self.forget()
 
     def check_size(self, body_bytes: int) -> None:
         if body_bytes > self._message_bytes_max:
@@ -109,7 +109,7 @@ class Publisher:
             return properties_of(message)
 
         if self._weight >= _CACHE_WEIGHT_MAX:
-            self._forget()
+            self.forget()
         vhost = self._host.vhost
         entrance = self._entrance(message.address)
         keys = visible_keys(message) + blind_keys(message)
@@ -138,7 +138,7 @@ class Publisher:
             self._weight += _ROUTE_WEIGHT
         return entrance
 
-    def _forget(self) -> None:
+    def forget(self) -> None:
         for entrance in self._entrances.values():
             entrance.routes = {}  # They refer back to it, and would wait for the garbage collector.
         self._routes, self._entrances = {}, {}

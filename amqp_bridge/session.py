@@ -28,6 +28,7 @@ class Session:
         self._exclusive: dict[Destination, None] = {}
 
     def close(self) -> None:
+        self.publisher.forget()
         for queue in list(self._exclusive):
             queue.delete()
 

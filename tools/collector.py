@@ -15,7 +15,7 @@ from ..streams.broker import Broker
 _YOUNG_OBJECTS: Final = 10_000
 """A round over many logs holds thousands of objects that it then frees itself. They should not be walked."""
 _NEVER: Final = 2**30
-_BLOCKS_EACH: Final = 150
+_BLOCKS_EACH: Final = 100
 """Roughly the allocations of a connection, a queue or a stream."""
 _CHECK_SECONDS: Final = 1.0
 
@@ -29,7 +29,7 @@ def collect_only_the_young() -> None:
 class Collector:
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
-        self._blocks_min = self._blocks_kept = sys.getallocatedblocks()
+        self._blocks_min = self._other_blocks = sys.getallocatedblocks()
         self._round_id = -1
 
     async def run(self) -> None:
@@ -38,15 +38,11 @@ class Collector:
             self.check()
 
     def check(self) -> None:
-        """Collect once the heap has doubled, or sooner if nothing is being committed and so hardly anyone waits."""
-        round_id = self._broker.commits.round_id
-        growth_max = 1.25 if round_id == self._round_id else 2
-        self._round_id = round_id
-        if self._unexplained_blocks() > growth_max * self._blocks_kept:
-            gc.collect()
-            self._blocks_kept = max(self._unexplained_blocks(), self._blocks_min)
-
-    def _unexplained_blocks(self) -> int:
+        """Collect once the heap is twice what is accounted for, or sooner if no commit is there to be held up."""
         broker = self._broker
+        growth_max = 1.25 if broker.commits.round_id == self._round_id else 2
+        self._round_id = broker.commits.round_id
         count = len(broker.connections) + sum(len(vhost.destinations) for vhost in broker.vhosts.values())
-        return sys.getallocatedblocks() - _BLOCKS_EACH * count
+        if sys.getallocatedblocks() > growth_max * (self._other_blocks + _BLOCKS_EACH * count):
+            gc.collect()
+            self._other_blocks = max(sys.getallocatedblocks() - _BLOCKS_EACH * count, self._blocks_min)

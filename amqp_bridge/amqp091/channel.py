@@ -54,6 +54,7 @@ class Channel:
         """Call `outlet.wake` afterwards, so that others get what this channel held."""
         self.intake.close()
         self.outlet.close()
+        self.outlet.fail = lambda _: None  # It led back here, and a cycle would wait for the garbage collector.
 
     def check_rights(self) -> None:
         for subscription in self.outlet.subscriptions.values():

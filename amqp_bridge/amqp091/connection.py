@@ -37,7 +37,7 @@ class AmqpConnection(Connection):
     def __init__(self, bridge: Bridge, wire: Wire) -> None:
         super().__init__(bridge.broker, wire, "amqp")
         self.bridge = bridge
-        self.inlet = Inlet(self, self)
+        self.inlet = Inlet(self.commits)
         self.channels: dict[int, Channel] = {}
         self.channel_max = 0
         self.mechanism = ""
@@ -61,7 +61,7 @@ class AmqpConnection(Connection):
                 return len(data)
             self._handshake = Handshake(self)
             position += len(header)
-        return self.inlet.handle(data, position)
+        return self.inlet.handle(self, self, data, position)
 
     def take_frame(self, kind: int, number: int, payload: bytes) -> bool:
         if kind == frames.HEARTBEAT and not number:
@@ -236,3 +236,6 @@ class AmqpConnection(Connection):
 
     def closed(self) -> None:
         self._release_all()
+        # These point back here. A cycle would wait for a full garbage collection, which holds everyone up.
+        self._handshake = None
+        del self._allowance

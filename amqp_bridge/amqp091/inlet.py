@@ -21,6 +21,7 @@ from ...protocol.amqp091.frames import (
 from ...protocol.amqp091.replies import Reply
 from ...protocol.errors import PeerError
 from ...protocol.limits import HANDSHAKE_FRAME_BYTES_MAX
+from ...streams.commit import Committer
 from ...streams.connection import Connection
 from ...streams.errors import BrokerError
 from .intake import IDLE, Intake
@@ -47,17 +48,15 @@ class Halves:
 
 
 class Inlet:
-    def __init__(self, connection: Connection, control: Control) -> None:
-        self._connection = connection
-        self._control = control
+    def __init__(self, commits: Committer) -> None:
+        self._commits = commits
         self.frame_bytes_max = HANDSHAKE_FRAME_BYTES_MAX
         self.channels: dict[int, Halves] = {}
         self.uncommitted = 0
         """Above 0 while something that this connection published or rejected has not reached its queue."""
         self._touched: list[Halves] = []
 
-    def handle(self, data: bytes, position: int) -> int:
-        connection = self._connection
+    def handle(self, connection: Connection, control: Control, data: bytes, position: int) -> int:
         number = -1
         channel: Halves | None = None
         while not connection.holds:
@@ -83,12 +82,12 @@ class Inlet:
                         break
                 else:
                     self._finish_pass()
-                    if not self._control.take_frame(kind, number, data[start : end - 1]):
+                    if not control.take_frame(kind, number, data[start : end - 1]):
                         break
                     number = -1
             except (BrokerError, PeerError) as error:
                 self._finish_pass()
-                self._control.fail(number, method_ids, error)
+                control.fail(number, method_ids, error)
                 number = -1
             position = end
         self._finish_pass()
@@ -127,7 +126,7 @@ class Inlet:
     def _await_commit(self, intake: Intake) -> None:
         intake.needs_commit = False
         self.uncommitted += 1
-        self._connection.commits.after_commit(partial(self._committed, intake, intake.sequence))
+        self._commits.after_commit(partial(self._committed, intake, intake.sequence))
 
     def _committed(self, intake: Intake, sequence: int) -> None:
         self.uncommitted -= 1

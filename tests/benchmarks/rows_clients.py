@@ -28,7 +28,9 @@ def run(client, server, name, count):
         run_node(HERE / "amqplib.js", server.amqp_uri, name, count)
     else:
         uri = server.stream_uri if client in ("rstream", "rbfly") else server.amqp_uri
-        subprocess.run([sys.executable, "-P", "-Wignore", HERE / "clients.py", client, uri, name, str(count)], check=True)
+        subprocess.run(
+            [sys.executable, "-P", "-Wignore", HERE / "clients.py", client, uri, name, str(count)], check=True
+        )
 
 
 def measure(client, bench):

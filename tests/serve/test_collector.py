@@ -5,7 +5,11 @@ import sys
 import weakref
 
 import pytest
+import trio
 
+from support.amqp import Wire
+from support.programs import eventually
+from tailrace.protocol.amqp091 import methods as m
 from tailrace.streams.stream import declare_stream
 from tailrace.tools.collector import Collector
 
@@ -43,6 +47,18 @@ async def test_a_busy_broker_collects_at_twice_the_heap_and_a_quiet_one_sooner(n
         if is_busy:
             await node.broker.commits.synced()
         assert collects(collector) == expected
+
+
+async def test_a_closed_amqp_connection_is_freed_with_no_collection(node, blocks):
+    def use():
+        with Wire(node) as wire:
+            wire.call(m.QueueDeclare(queue="jobs", exclusive=True))
+            wire.socket.sendall(wire.message("jobs", b"work"))
+            wire.call(m.BasicConsume(queue="jobs"))
+            return weakref.ref(*node.broker.connections)
+
+    connection = await trio.to_thread.run_sync(use)
+    await trio.to_thread.run_sync(eventually, lambda: connection() is None)
 
 
 async def test_new_streams_account_for_their_share_until_they_are_deleted(node, blocks):

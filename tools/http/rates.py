@@ -1,6 +1,7 @@
 """Rates, from counters that are read every few seconds. The counts themselves are always current."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Final
 
 from ...amqp_bridge.fronts import AnyChannel, channels_of
@@ -71,8 +72,8 @@ class Rates:
         for vhost in list(self._broker.vhosts.values()):
             note(vhost, await self.totals(vhost))
             members: list[Counted] = [vhost.tally, *vhost.destinations.values(), *vhost.router.exchanges.values()]
-            for connection in vhost.connections:
-                members += [connection, *channels_of(connection)]
+            connections = list(vhost.connections)
+            members += chain(connections, *await map_politely(channels_of, connections))
             await map_politely(lambda counted: note(counted, counts_of(counted)), members)
         self._counts, self._rates = counts, rates
 
