@@ -23,7 +23,7 @@ from .errors import DiskFullError, LogDamageError
 from .log import Log
 from .replay import Replay, newest_snapshot
 from .segment import LOGS_FOLDER, files_of, log_folder
-from .snapshot import encode_snapshot, write_snapshot
+from .snapshot import PATHS, encode_snapshot, write_snapshot
 from .state import State
 from .store import Store
 
@@ -40,6 +40,9 @@ def open_store(disk: Disk, random: Random) -> Store:
     replay = Replay(disk, start)
     state = replay.state
     store = Store(disk, state, replay.salt, replay.generation)
+    if not set(PATHS) <= set(disk.names("")):
+        # A first start was interrupted between the two copies. Beside a journal, a missing one would count as damage.
+        write_snapshot(store.reserve, encode_snapshot(start.state(), start.salt, start.generation))
     _secure(store.reserve, replay)
     if replay.torn:
         _keep_torn(disk, state.round + 1, replay.torn)

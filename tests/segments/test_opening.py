@@ -11,6 +11,8 @@ from tailrace.segments.disk import LocalDisk
 from tailrace.segments.errors import FolderLockedError, FormatError, StoreDamageError
 from tailrace.segments.journal import BLOCK_BYTES, path_of
 from tailrace.segments.recovery import open_store
+from tailrace.segments.snapshot import encode_snapshot, write_snapshot
+from tailrace.segments.state import State
 
 
 def filled(disk, rounds=3):
@@ -83,6 +85,16 @@ def test_one_snapshot_copy_is_enough_and_none_is_not():
     disk.remove("snapshot-b")
     with pytest.raises(StoreDamageError, match="both snapshot-a and snapshot-b"):
         open_store(disk, Random(0))
+
+
+def test_no_journal_is_begun_beside_a_single_snapshot_copy():
+    disk = FaultyDisk()
+    write_snapshot(disk, encode_snapshot(State(), 1, 0))
+    disk.remove("snapshot-b")
+    seen = []
+    disk.before_step = lambda operation, path: "journal" in path and seen.append("snapshot-b" in disk.names(""))
+    open_store(disk, Random(0))
+    assert set(seen) == {True}
 
 
 def test_a_missing_segment_is_reported_and_its_offsets_are_not_reused():
