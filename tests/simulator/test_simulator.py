@@ -3,6 +3,7 @@
 import pytest
 
 from simulator.machine import Disk
+from simulator.mutants import ORDERS, mutated, syncs
 from simulator.world import simulate
 
 
@@ -26,3 +27,7 @@ def test_a_disk_that_ignores_a_sync_is_noticed(monkeypatch, operation, part):
     monkeypatch.setattr(Disk, operation, lambda disk, path: part in path or honest(disk, path))
     with pytest.raises(Exception, match=r"Seed \d+ failed. Replay it"):
         list(map(simulate, range(100)))
+
+
+def test_every_mutant_still_fits_the_source():
+    assert all(map(mutated, [*syncs(), *ORDERS]))
