@@ -10,6 +10,7 @@ from typing import Any
 from mypy_extensions import mypyc_attr
 
 from ..protocol.amqp091.tables import Table
+from ..streams.budget import weight
 from ..streams.errors import BrokerError
 from .message import Message
 
@@ -60,6 +61,7 @@ class Consumer:
         self.exclusive = exclusive
         self.prefetch = prefetch
         self.arguments = arguments
+        self.argument_bytes = weight(arguments)
         self.priority = 0
         """Set by the source, from the arguments."""
         self.ack_timeout_ms = 0
@@ -75,6 +77,9 @@ class Consumer:
 
     def flush(self) -> None:
         """A run of `deliver` calls has ended: send them."""
+
+    def grew(self, size: int) -> None:
+        """More memory is held for it: `argument_bytes`, or its source's `held_bytes`."""
 
     def cancelled(self) -> None:
         """The source is gone, and has already detached this consumer."""
@@ -100,6 +105,10 @@ class Source:
     def wake(self) -> None:
         """Deliver what consumers have credit for."""
         raise NotImplementedError
+
+    def held_bytes(self) -> int:
+        """What a source that feeds one consumer alone has read and not delivered yet."""
+        return 0
 
     def available(self, consumer: Consumer) -> int:
         """About how many messages it would get with no more being published. Only 0 is exact. Not per message."""

@@ -1,5 +1,6 @@
 """One limit on the memory of all connections together, each of which may be within its own."""
 
+import sys
 from collections.abc import Callable, Iterable
 from typing import Final, Protocol
 
@@ -11,6 +12,14 @@ class Holder(Protocol):
 
     def shed(self, reason: str) -> None:
         """Drop the connection. This may be called from anywhere, so whatever is not safe there must wait."""
+
+
+def weight(value: object) -> int:
+    """Roughly the memory that a decoded value takes, with all that it holds."""
+    size = sys.getsizeof(value)
+    if isinstance(value, dict):
+        return size + sum(map(weight, value)) + sum(map(weight, value.values()))
+    return size + sum(map(weight, value)) if isinstance(value, list) else size
 
 
 class Budget:
@@ -51,5 +60,5 @@ class Budget:
                 self.closures += 1
                 holder.shed(
                     f"connections hold more than {self.bytes_max} bytes together in unfinished messages, open "
-                    f"transactions and unread replies, and this one holds most ({size})"
+                    f"transactions, consumers and unread replies, and this one holds most ({size})"
                 )

@@ -98,6 +98,10 @@ class Connection(Receiver):
         if not self.is_closed:
             self.wire.send(data)
 
+    def grew(self, size: int) -> None:
+        """`held_bytes` has grown by more than what was received or sent."""
+        self.broker.network.budget.grew(size)
+
     @property
     def congested(self) -> bool:
         """Deliveries must wait for `writable`."""

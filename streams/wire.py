@@ -83,7 +83,8 @@ class Wire:
         self._scratch = scratch
         self._budget = budget
         self._gone = gone
-        self._is_shed = False
+        self.is_shed = False
+        """The budget has no room for it: it closes as the turn ends, and must take no more memory until then."""
         self._gathered: list[Any] = []
         self._unsent: list[Any] = []
         self._events = 0
@@ -177,13 +178,13 @@ class Wire:
         self.abort()
 
     def held_bytes(self) -> int:
-        if self._is_shed:
+        if self.is_shed:
             return 0
         size = _BASE_BYTES + (0 if self.tls is None else _TLS_BYTES) + (0 if self._is_broken else self.queued_bytes)
         return size if self.receiver is None else size + self.receiver.held_bytes()
 
     def shed(self, reason: str) -> None:
-        self._is_shed = True
+        self.is_shed = True
         if self.queued_bytes >= CONGESTED_BYTES:  # The peer is not reading, so it would never hear why.
             self._break()
         self._turns.soon(lambda: self._end_shed(reason))

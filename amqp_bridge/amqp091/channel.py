@@ -186,6 +186,7 @@ class Channel:
         subscription = Subscription(outlet, source, name, tag, method.no_ack, method.exclusive, method.arguments)
         source.attach(subscription)
         outlet.subscriptions[tag] = subscription
+        subscription.grew(subscription.argument_bytes)
         if isinstance(source, Mailbox):
             self.intake.mailbox = source.name
         self._reply(m.BasicConsumeOk(tag), method.no_wait)

@@ -223,8 +223,9 @@ class AmqpConnection(Connection):
     def held_bytes(self) -> int:
         size = super().held_bytes() + self._allowance.held_bytes
         for channel in self.channels.values():
-            size += _CHANNEL_BYTES + len(channel.outlet.subscriptions) * _CONSUMER_BYTES
-            size += len(channel.outlet.unacknowledged) * _DELIVERY_BYTES
+            size += _CHANNEL_BYTES + len(channel.outlet.unacknowledged) * _DELIVERY_BYTES
+            for each in channel.outlet.subscriptions.values():
+                size += _CONSUMER_BYTES + each.argument_bytes + each.source.held_bytes()
         return size
 
     def tick(self, now: float) -> None:

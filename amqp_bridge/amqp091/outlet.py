@@ -76,6 +76,9 @@ class Subscription(Consumer):
     def flush(self) -> None:
         self.outlet.flush()
 
+    def grew(self, size: int) -> None:
+        self.outlet.connection.grew(size)
+
     def cancelled(self) -> None:
         outlet = self.outlet
         del outlet.subscriptions[self.tag]
@@ -114,7 +117,8 @@ class Outlet(Ledger):
         self._was_full = False
 
     def is_congested(self) -> bool:
-        return self.connection.wire.queued_bytes + len(self.out) >= CONGESTED_BYTES
+        wire = self.connection.wire
+        return wire.queued_bytes + len(self.out) >= CONGESTED_BYTES or wire.is_shed
 
     def hand(self, message: Message, delivery: Delivery, no_ack: bool, remaining: int) -> None:
         """Answer a basic.get."""

@@ -215,6 +215,7 @@ class Amqp10Connection(Connection):
         for channel in self.channels.values():
             size += _SESSION_BYTES + len(channel.links) * _LINK_BYTES + channel.window.unsent_bytes()
             size += len(channel.outlet.unacknowledged) * _DELIVERY_BYTES
+            size += sum(each.argument_bytes + each.source.held_bytes() for each in channel.outlet.links.values())
         return size
 
     def tick(self, now: float) -> None:

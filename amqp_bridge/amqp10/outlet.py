@@ -106,6 +106,9 @@ class Outbound(Consumer):
         available = min(self.source.available(self), SERIAL_MASK)
         self.outlet.window.link_flow(self.handle, self.delivery_count, self.link_credit, available, self.is_draining)
 
+    def grew(self, size: int) -> None:
+        self.outlet.connection.grew(size)
+
     def cancelled(self) -> None:
         self.is_cancelled = self.is_failing = True
         text = f"queue '{self.queue_name}' was deleted or cannot be read"
@@ -135,7 +138,8 @@ class Outlet(Ledger):
         if self.window.room <= 0 or len(self.unacknowledged) >= UNACKNOWLEDGED_MAX:
             self._was_full = True
             return False
-        return self.connection.wire.queued_bytes + len(self.window.out) < CONGESTED_BYTES
+        wire = self.connection.wire
+        return wire.queued_bytes + len(self.window.out) < CONGESTED_BYTES and not wire.is_shed
 
     def flush(self) -> None:
         if len(self.window.out):

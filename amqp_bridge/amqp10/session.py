@@ -144,6 +144,8 @@ class Amqp10Session:
             outbound.no_ack = settles and isinstance(source, Mailbox | Replies)
         source.attach(outbound)
         self.outlet.links[link.handle] = outbound
+        outbound.argument_bytes += len(p.encode(reading.terminus))  # For its property filters.
+        outbound.grew(outbound.argument_bytes)
         if isinstance(source, Replies):
             self._replies[link.name], outbound.form = source, FINISHED
         elif isinstance(source, EntrySource):

@@ -17,6 +17,7 @@ from ..message import DIED, Message, StreamMessage
 _TAKE_BYTES: Final = 256 * 1024
 # A large sub-batch is taken in this many parts, so a stalled reader holds little and none unpacks it very often.
 _PARTS_MAX: Final = 8
+_ENTRY_BYTES: Final = 80
 
 
 class Entries:
@@ -28,6 +29,8 @@ class Entries:
     def __init__(self, record: Record, offset: int, wanted: set[bytes] | None = None) -> None:
         self.offsets: list[int] = []
         self.entries: list[bytes] = []
+        self.size: i64 = 0
+        """Roughly, in memory."""
         self.next_offset = record.next_offset
         data = record.data
         start = PAYLOAD_AT + ENTRIES_AT
@@ -51,6 +54,7 @@ class Entries:
                         self.next_offset = offset
                         return
                     room -= end - position
+                    self.size += end - position + _ENTRY_BYTES
                     self.offsets.append(offset)
                     self.entries.append(data[position + 4 : end])
                 offset += 1

@@ -39,6 +39,9 @@ class StreamSource(Source):
     def wants(self, entry: bytes) -> bool:
         return True
 
+    def held_bytes(self) -> int:
+        return 0 if self._ahead is None else self._ahead.size
+
     def available(self, consumer: Consumer) -> int:
         feed, ahead = self._feed, self._ahead
         if feed is None or (self._group is not None and not self._group.may_deliver()):
@@ -125,6 +128,7 @@ class StreamSource(Source):
                 budget -= ahead.scanned_bytes + _RECORD_COST_BYTES
                 self._ahead, self._index = ahead, 0
                 if not self._hand_out(consumer, ahead):
+                    consumer.grew(self.held_bytes())
                     return
 
     def _hand_out(self, consumer: Consumer, ahead: Entries) -> bool:
