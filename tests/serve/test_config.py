@@ -40,6 +40,7 @@ def test_an_empty_file_gives_the_defaults(load):
         "default_user = zoë\ndefault_pass = a b=c\n",
         "\ufeffdefault_user = zoë\r\n\r\ndefault_pass = a b=c\r\n",
         "  \t\n# who\n\tdefault_user=zoë   # she\n   default_pass =   'a b=c'  ",
+        "\xa0default_user\xa0=\xa0zoë\xa0\n\xa0\ndefault_pass = a b=c\nloopback_users.guest = TRUE",
         "default_user = old\ndefault_user = zoë\ndefault_pass = '''\na b=c\n'''\n",
     ],
 )
@@ -65,6 +66,7 @@ def test_quotes_includes_and_variables(load, tmp_path, monkeypatch):
         ("listener.tcp.1 = 1", "The nearest known key is listeners.tcp.1."),
         ("default_pass = se#cret", "line 1: a # would cut the value of default_pass short"),
         ("default_pass = 'secret", "the quotes around the value of default_pass do not match"),
+        ('default_pass = "secret"', "the quotes around the value of default_pass would be part of it"),
         ("default_user = app", "give default_pass too"),
         ("default_permissions.read = (", "not a valid regular expression"),
         ("default_pass =", "default_pass has no value"),

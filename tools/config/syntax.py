@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Final, NamedTuple
 
-_COMMENT: Final = r"[ \t]*(?:\#.*)?$"
+_SPACE: Final = r"[^\S\n]"  # Lines that are pasted from a web page hold no-break spaces.
 _LINE: Final = re.compile(
-    rf"""[ \t]*(?:
-        (?P<key>[\w.\\-]+)[ \t]*=[ \t]*(?:'''(?P<long>(?s:.*?))'''|'(?P<quoted>[^'\n]*)'|(?P<bare>[^#\n]*))
-        | include[ \t]+(?P<include>[^#\n]+)
-    )?{_COMMENT}""",
+    rf"""{_SPACE}*(?:
+        (?P<key>[\w.\\-]+){_SPACE}*={_SPACE}*(?:'''(?P<long>(?s:.*?))'''|'(?P<quoted>[^'\n]*)'|(?P<bare>[^#\n]*))
+        | include{_SPACE}+(?P<include>[^#\n]+)
+    )?{_SPACE}*(?:\#.*)?$""",
     re.MULTILINE | re.VERBOSE,
 )
 
@@ -71,6 +71,10 @@ def _value(line: re.Match[str], place: str) -> str:
     value = line["bare"].strip()
     if value.startswith("'"):
         raise ConfigError(f"{place}: the quotes around the value of {line['key']} do not match.")
+    if len(value) > 1 and value[0] + value[-1] in ('""', "\u201c\u201d", "\u2018\u2019"):
+        # RabbitMQ would keep them, which is seldom what was meant.
+        way_out = "Use single quotes, and put those inside them if they belong to it"
+        raise ConfigError(f"{place}: the quotes around the value of {line['key']} would be part of it. {way_out}.")
     if not value:
         raise ConfigError(f"{place}: {line['key']} has no value.")
     if line.string[line.end("bare") :].startswith("#") and not line["bare"][-1].isspace():

@@ -70,7 +70,7 @@ def one_of(*choices: str) -> Callable[[str], str]:
 
 
 def boolean(text: str) -> bool:
-    return one_of("true", "false", "on", "off")(text) in ("true", "on")
+    return one_of("true", "false", "on", "off")(text.lower()) in ("true", "on")
 
 
 def unless(word: str, read: Callable[[str], object]) -> Callable[[str], object]:
