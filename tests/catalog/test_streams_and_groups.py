@@ -55,6 +55,9 @@ def test_groups_at_the_command_line(run, cli, uri, fill, api, vhost):
     run("groups", "resume", "s", "late")
     run("groups", "delete", "s", "early", "--yes")
     assert run("groups", "list", "s").stdout.startswith("s\tlate\tgroup\t2\t8\t")
+    assert "No group 'new'" in run("groups", "reset", "s", "new", "--to", "7", "--yes", status=1).stderr
+    run("groups", "reset", "s", "new", "--to", "7", "--create", "--yes")
+    assert positions(api, vhost, "s") == {("s", "late"): 2, ("s", "new"): 7}
 
 
 def test_a_truncation_shows_what_a_group_missed(fill, api, vhost):

@@ -126,6 +126,16 @@ def test_a_closed_pipe_is_noticed_when_all_the_output_fitted_in_it(run, broker, 
     assert ask(broker, "stored_offset", name, "g") == 0
 
 
+def test_the_reader_of_a_paused_group_says_why_it_waits(run, cli, broker, name):
+    run("publish", stdin=lines(0, 2))
+    run("replay", "--group", "g", "--limit", "1")
+    cli("groups", "pause", name, "g", "--uri", broker.http_url)
+    with started(broker, "replay", name, "--group", "g") as reader:
+        assert b"may be paused" in reader.stderr.readline()
+        cli("groups", "resume", name, "g", "--uri", broker.http_url)
+        assert reader.communicate()[0] == lines(1, 2)
+
+
 def test_a_killed_reader_misses_nothing(run, broker, name):
     run("publish", stdin=lines(0, 25_000))
     with started(broker, "replay", name, "--group", "g") as reader:

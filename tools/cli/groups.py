@@ -48,13 +48,15 @@ def list_groups(stream: str | None, uri: str, as_json: bool) -> None:
 @groups.command()
 @_one_group
 @click.option("--to", type=position_text, required=True, metavar="POSITION", help="The next message to read.")
+@click.option("--create", is_flag=True, help="Make the group if it does not exist.")
 @_force_option
 @yes_option
-def reset(stream: str, group: str, uri: str, to: str, force: bool, yes: bool) -> None:
+def reset(stream: str, group: str, uri: str, to: str, create: bool, force: bool, yes: bool) -> None:
     """Move a group to a position."""
+    body = {"to": to, "create": create, "force": force}
     with Admin(uri) as admin:
         confirm(f"Reset group {group!r} of stream {stream!r} to {to} {admin.place}", yes)
-        moved = admin.call("POST", "groups", admin.vhost, stream, group, "reset", body={"to": to, "force": force})
+        moved = admin.call("POST", "groups", admin.vhost, stream, group, "reset", body=body)
     for row in moved:
         tell(f"Group {group!r} is at offset {row['next_offset']} of {row['stream']!r}, {row['lag']:,} behind.")
 

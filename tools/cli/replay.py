@@ -119,6 +119,8 @@ class _Job:
         await trio.sleep(TURN_NOTICE_SECONDS)
         if self.consumer.waiting:
             tell(f"Waiting for a turn: group {self.group!r} has another reader.")
+        elif self.group is not None and self.consumer.span and not self.count and not self.filters:
+            tell(f"Waiting for messages: group {self.group!r} may be paused. See `tailrace groups list`.")
 
     async def _copy(self) -> None:
         while self.count != self.limit and (batches := await self.consumer.receive()):

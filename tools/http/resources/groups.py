@@ -14,6 +14,7 @@ from .streams import named_streams, resolve_in_each, sorted_streams
 class _Reset(msgspec.Struct, forbid_unknown_fields=True):
     to: int | str
     force: bool = False
+    create: bool = False
 
 
 async def _lag_ms(cursor: Cursor) -> int | None:
@@ -89,9 +90,10 @@ async def _reset(call: Call) -> list[Json]:
     body = call.body(_Reset)
     streams = named_streams(call)
     offsets = dict(zip(streams, await resolve_in_each(call, streams, body.to), strict=True))
-    cursors = [cursor for cursor in _steered(call) if cursor.stream in offsets]
     # A partition from which the group has stored nothing yet must start at the new position too.
     lacking = [stream for stream in streams if call["group"] not in stream.cursors.by_name]
+    is_new = body.create and lacking == streams
+    cursors = [] if is_new else [cursor for cursor in _steered(call) if cursor.stream in offsets]
     for cursor in cursors:
         cursor.reset(offsets[cursor.stream], body.force)
     if all(cursor.kind == GROUP for cursor in cursors):
