@@ -44,6 +44,8 @@ class Broker:
         self.started_at = commits.clock()
         self.http_url: str | None = None
         """Where the HTTP API listens, for the command line to learn. A wildcard host means the one dialled."""
+        self.https_url: str | None = None
+        """The same for clients that come over TLS, if there is HTTPS."""
         self.connections: dict[Connection, None] = {}
         self.alarms = Alarms()
         self.memory = MemoryGauge(commits.machine.memory, self.alarms, settings)

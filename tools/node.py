@@ -117,8 +117,10 @@ class _Services:
             listener = Listener(protocol, sock, context)
             network.listeners.append(listener)
             self.http.listen(listener)
-        if protocol == "http" and (context is None or self._broker.http_url is None):
-            self._broker.http_url = f"{'https' if context else 'http'}://{join_address(listener.host, listener.port)}"
+        if protocol == "http":  # The plain one comes first.
+            url = f"{'https' if context else 'http'}://{join_address(listener.host, listener.port)}"
+            self._broker.http_url = self._broker.http_url or url
+            self._broker.https_url = url if context else None
         if certificates:
             certificates.listeners.append(listener)
 
@@ -142,7 +144,8 @@ def _bind(endpoint: Endpoint) -> socket.socket:
         return bind(endpoint.host, endpoint.port)
     except (OSError, UnicodeError) as error:
         has_option = endpoint.protocol in DEFAULT_PORTS and not endpoint.tls
-        move = f"Give another --{endpoint.protocol}-port" if has_option else "Choose another in the configuration"
+        options = f"Give another --{endpoint.protocol}-port or a --port-offset"
+        move = options if has_option else "Choose another in the configuration"
         cause = {
             errno.EADDRINUSE: f"the port is in use. {move}, or stop what holds it",
             errno.EACCES: f"the port takes privileges. {move}",

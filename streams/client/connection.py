@@ -270,6 +270,13 @@ async def open_connection(nursery: trio.Nursery, uri: Uri, tls: ssl.SSLContext |
     )
 
 
+def distrust(address: str, error: ssl.SSLCertVerificationError) -> str:
+    return (
+        f"Cannot trust the broker at {address}: {error.verify_message.rstrip('.')}. "
+        "Name its authority with the URI's option cacertfile, and dial the name in its certificate."
+    )
+
+
 async def open_stream(uri: Uri, tls: ssl.SSLContext | None) -> trio.abc.Stream:
     try:
         socket = await trio.open_tcp_stream(uri.host, uri.port)
@@ -287,10 +294,7 @@ async def open_stream(uri: Uri, tls: ssl.SSLContext | None) -> trio.abc.Stream:
     except BaseException as error:
         await trio.aclose_forcefully(socket)
         if isinstance(error.__cause__, ssl.SSLCertVerificationError):
-            raise ClientError(
-                f"Cannot trust the broker at {uri.address}: {error.__cause__.verify_message.rstrip('.')}. "
-                "Name its authority with the URI's option cacertfile, and dial the name in its certificate."
-            ) from None
+            raise ClientError(distrust(uri.address, error.__cause__)) from None
         if isinstance(error, trio.BrokenResourceError):
             raise ConnectionLostError(f"Cannot start TLS with {uri.address}: {failure_reason(error)}.") from None
         raise

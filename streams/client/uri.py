@@ -11,7 +11,15 @@ from .errors import UriError
 DEFAULT_URI: Final = "rabbitmq-stream://localhost:5552"
 
 _PORTS: Final = {"rabbitmq-stream": 5552, "rabbitmq-stream+tls": 5551}
-_TLS_OPTIONS: Final = ("cacertfile", "certfile", "keyfile", "server_name_indication", "verify", "auth_mechanism")
+_TLS_OPTIONS: Final = (
+    "cacertfile",
+    "certfile",
+    "keyfile",
+    "password",
+    "server_name_indication",
+    "verify",
+    "auth_mechanism",
+)
 _CHOICES: Final = {"verify": ("verify_peer", "verify_none"), "auth_mechanism": ("plain", "external")}
 
 
@@ -25,7 +33,7 @@ class Uri:
     password: str = field(default="guest", repr=False)
     vhost: str = "/"
     tls: bool = False
-    options: dict[str, str] = field(default_factory=dict, hash=False)
+    options: dict[str, str] = field(default_factory=dict, hash=False, repr=False)
 
     @property
     def address(self) -> str:
@@ -37,7 +45,8 @@ class Uri:
 
     def __str__(self) -> str:
         scheme = "rabbitmq-stream+tls" if self.tls else "rabbitmq-stream"
-        query = "?" + urlencode(self.options, safe="/", quote_via=quote) if self.options else ""
+        shown = {name: value for name, value in self.options.items() if name != "password"}
+        query = "?" + urlencode(shown, safe="/", quote_via=quote) if shown else ""
         return f"{scheme}://{quote(self.user, safe='')}@{self.address}/{quote(self.vhost, safe='')}{query}"
 
     def ssl_context(self) -> ssl.SSLContext:

@@ -93,8 +93,9 @@ class Handshake:
     def _properties(self) -> dict[str, str]:
         broker = self._connection.broker
         properties = server_properties(broker.cluster_name)
-        relay = self._connection.wire.relay
-        if http_url := broker.http_url if relay is None else relay.http_url:
+        wire = self._connection.wire
+        own_url = (wire.tls is not None and broker.https_url) or broker.http_url
+        if http_url := own_url if wire.relay is None else wire.relay.http_url:
             url = urlsplit(http_url)
             if url.hostname in ("0.0.0.0", "::"):
                 host = advertised_address(self._connection)[0]

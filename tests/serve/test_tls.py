@@ -1,5 +1,6 @@
 """TLS on every listener, client certificates, and renewal."""
 
+import re
 import socket
 import ssl
 
@@ -13,6 +14,7 @@ from support.certificates import Authority
 from support.programs import eventually
 from support.servers import BrokerProcess
 from tailrace.streams.client import ClientError, connect
+from tailrace.tools.cli.admin import Admin
 
 LISTENERS = "listeners.ssl.1 = 0\nstream.listeners.ssl.1 = 0\nmanagement.ssl.port = 0\n"
 SECURE = ["stream+tls", "amqp+tls", "http+tls"]
@@ -93,6 +95,45 @@ def test_the_command_line_checks_the_certificate(secure, authority, cli, name):
     uri += f"?cacertfile={authority.cacertfile}"
     cli("publish", name, "--uri", uri, stdin=b"b\n")
     assert cli("replay", name, "--uri", uri).stdout == b"b\n"
+
+
+def test_administration_stays_on_tls(secure, authority, cli, name, tmp_path):
+    assert "http" in secure.ports  # There is a plain listener too, which no other machine could reach.
+    uri = f"rabbitmq-stream+tls://localhost:{secure.ports['stream+tls']}?cacertfile={authority.cacertfile}"
+    with Admin(uri) as admin:
+        assert admin.url == f"https://localhost:{secure.ports['http+tls']}"
+    with Admin(secure.stream_uri) as admin:
+        assert admin.url == secure.http_url
+    cli("streams", "create", name, "--uri", uri)
+    assert name.encode() in cli("ctl", "list_queues", "--uri", uri).stdout
+    assert b"Backed up" in cli("backup", tmp_path, "--uri", uri).stderr
+
+
+@pytest.mark.parametrize(("scheme", "listener"), [("https", "http+tls"), ("rabbitmq-stream+tls", "stream+tls")])
+def test_administration_checks_the_authority_and_the_name(secure, authority, scheme, listener):
+    def whoami(query):
+        with Admin(f"{scheme}://localhost:{secure.ports[listener]}?{query}") as admin:
+            return admin.get("whoami")["name"]
+
+    trusted = f"cacertfile={authority.cacertfile}"
+    assert whoami(trusted) == whoami("verify=verify_none") == "guest"
+    for query, cause in [("", "certificate"), (f"{trusted}&server_name_indication=other.test", "mismatch")]:
+        with pytest.RaisesGroup(Exception, allow_unwrapped=True) as refusal:
+            whoami(query)
+        assert re.search(f"Cannot trust the broker .*{cause}", repr(refusal.value))
+
+
+def test_the_command_line_presents_a_certificate(mutual, authority, cli, name):
+    certfile, keyfile = authority.issue("billing")
+    authority.lock_key(b"sesame", keyfile)
+    place = f"localhost:{mutual.ports['stream+tls']}?cacertfile={authority.cacertfile}"
+    with_password = f"rabbitmq-stream+tls://billing:secret@{place}"
+    assert b"TLS" in cli("publish", name, "--uri", with_password, stdin=b"a", status=1).stderr
+    files = f"&certfile={certfile}&keyfile={keyfile}&password=sesame"
+    external = f"rabbitmq-stream+tls://{place}{files}&auth_mechanism=external"
+    cli("publish", name, "--uri", external, stdin=b"a")
+    assert b"takes no certificate as a login" in cli("streams", "list", "--uri", external, status=1).stderr
+    assert cli("streams", "list", "--uri", with_password + files).stdout.count(name.encode()) == 1
 
 
 @pytest.mark.parametrize("listener", SECURE)

@@ -36,10 +36,11 @@ class Authority:
         with open(self.cacertfile, "ab") as file:
             file.write(revoked.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM))
 
-    def lock_key(self, password):
-        key = serialization.load_pem_private_key(Path(self.keyfile).read_bytes(), None)
+    def lock_key(self, password, keyfile=None):
+        path = Path(keyfile or self.keyfile)
+        key = serialization.load_pem_private_key(path.read_bytes(), None)
         form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
-        Path(self.keyfile).write_bytes(key.private_bytes(*form, serialization.BestAvailableEncryption(password)))
+        path.write_bytes(key.private_bytes(*form, serialization.BestAvailableEncryption(password)))
 
     def client_context(self, name=None):
         context = ssl.create_default_context(cafile=self.cacertfile)

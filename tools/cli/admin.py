@@ -1,6 +1,7 @@
 """The HTTP client that the administration commands share."""
 
 import ipaddress
+import ssl
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from urllib.parse import quote, urlsplit
 
 import trio
 
-from ...streams.client.connection import open_connection
+from ...streams.client.connection import distrust, open_connection
 from ...streams.client.uri import Uri, parse_uri
 
 # httpx loads its own optional command line if it can, which doubles the time that it takes to import.
@@ -43,6 +44,8 @@ class Admin:
             stand_in, port = _HTTP_SCHEMES[scheme]
             given = parse_uri(f"{stand_in}://{rest}")
             given = api = replace(given, port=urlsplit(f"//{rest}").port or port)
+        elif rest and not scheme.startswith("rabbitmq-stream"):
+            raise AdminError("The URI must start with rabbitmq-stream://, rabbitmq-stream+tls://, http:// or https://.")
         else:
             given = parse_uri(text)
             properties = trio.run(_peer_properties, given)
@@ -58,7 +61,7 @@ class Admin:
             timeout=_TIMEOUT,
             trust_env=False,  # A proxy from the environment would be handed the password.
         )
-        self._user = api.user
+        self._api = api
         # Behind a forwarded port, the address that a broker gives may lead to another broker.
         if cluster_name is not None and self.get("cluster-name")["name"] != cluster_name:
             raise AdminError(f"{self.url} is not the broker at {self.address}. Give its HTTP address as --uri.")
@@ -109,8 +112,9 @@ class Admin:
             raise AdminError("A name is empty.")
         # httpx would resolve the names . and .. as steps in the path.
         url = "/".join(quote(part, safe="", errors="surrogateescape").replace(".", "%2E") for part in path)
+        extensions = {"sni_hostname": self._api.options.get("server_name_indication")}
         try:
-            with self.http.stream(method, url, **options) as response:
+            with self.http.stream(method, url, extensions=extensions, **options) as response:
                 if not response.is_success:
                     response.read()
                     raise AdminError(self._reason(response), response.status_code)
@@ -118,6 +122,8 @@ class Admin:
         except UnicodeEncodeError:
             raise AdminError("An argument is not valid UTF-8.") from None
         except httpx.HTTPError as error:
+            if untrusted := _verification_error(error):
+                raise AdminError(distrust(self.url, untrusted)) from None
             raise AdminError(f"Cannot reach the HTTP API at {self.url}: {error or type(error).__name__}.") from None
 
     def _reason(self, response: httpx.Response) -> str:
@@ -126,8 +132,17 @@ class Admin:
         except ValueError, KeyError, TypeError:
             return f"{self.url} answered {response.status_code} {response.reason_phrase}."
         if response.status_code == 401:
-            return f"The broker at {self.address} refused user {self._user!r}: {reason.rstrip('.')}."
+            refusal = f"The broker at {self.address} refused user {self._api.user!r}: {reason.rstrip('.')}."
+            if self._api.options.get("auth_mechanism") == "external":
+                refusal += " The HTTP API takes no certificate as a login: put a user and password in the URI."
+            return refusal
         return f"{reason[:1].upper()}{reason[1:].rstrip('.')}."
+
+
+def _verification_error(error: BaseException | None) -> ssl.SSLCertVerificationError | None:
+    while error is not None and not isinstance(error, ssl.SSLCertVerificationError):
+        error = error.__context__
+    return error
 
 
 async def _peer_properties(uri: Uri) -> dict[str, str]:
