@@ -43,7 +43,6 @@ mutants: $(VENV)/installed-dev
 	cd tests && ../$(VENV)/bin/python -m simulator.mutants $(ARGS)
 
 fuzz: $(VENV)/installed-dev
-	$(VENV)/bin/pip install --quiet --disable-pip-version-check atheris
 	cd tests && ../$(VENV)/bin/python -m fuzz $(ARGS)
 
 rabbitmq: .rabbitmq/bin/rabbitmq-server

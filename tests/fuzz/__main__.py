@@ -1,54 +1,69 @@
-"""Fuzz with atheris: `python -m fuzz NAME SECONDS [libFuzzer options]`, from tests/. NAME is a parser or a group.
+"""Fuzz the parsers whose names hold one of PATTERNS, or all: `python -m fuzz`, from tests/.
 
-The first byte of an input picks the parser. An input that fails is saved as `crash-<hash>`; give that file as an
-option to run it again.
+It needs the interpreted package. An input that fails is printed as a Python literal, for `--input`.
 """
 
-import os
-import shutil
+import ast
+import resource
+import signal
 import sys
-import tempfile
 import time
-from collections import Counter
-from pathlib import Path
+import traceback
+from random import Random
 
-import atheris
+import click
 
-with atheris.instrument_imports(include=["tailrace"]):
-    from fuzz.parsers import GROUPS, PARSERS
+from fuzz.conversations import CONVERSATIONS
+from fuzz.parsers import PARSERS
+from fuzz.search import Search
 
+TARGETS = PARSERS | CONVERSATIONS
 INPUT_CPU_SECONDS_MAX = 5
-
-if len(sys.argv) < 3 or sys.argv[1] not in GROUPS | PARSERS:
-    sys.exit(f"{__doc__}\nThe groups are {', '.join(GROUPS)}. The parsers are {', '.join(PARSERS)}.")
-names = list(GROUPS.get(sys.argv[1], sys.argv[1:2]))
-executions, cpu_seconds = Counter(), Counter()
-corpus = tempfile.mkdtemp(prefix="tailrace-fuzz-")
-deadline = time.monotonic() + float(sys.argv[2])
+MEMORY_BYTES_MAX = 2**31
 
 
-def try_input(data):
-    name, started = names[sum(data[:1]) % len(names)], time.process_time()
-    PARSERS[name].accepts(data[1:])
-    spent = time.process_time() - started
-    assert spent < INPUT_CPU_SECONDS_MAX, f"{name} took {spent:.0f} s"
-    executions[name] += 1
-    cpu_seconds[name] += spent
-    if time.monotonic() > deadline:
-        finish()
+class SlowInput(BaseException):
+    """Not an Exception, so that no parser can take it for its own."""
 
 
-def finish():
-    """libFuzzer never returns, and runs no exit handler."""
-    for name in names:
-        print(f"{name:20} {executions[name]:>12,} executions {cpu_seconds[name]:7.1f} s of CPU", flush=True)
-    shutil.rmtree(corpus)
-    os._exit(0)
+def too_slow(*_):
+    raise SlowInput(f"One input has taken {INPUT_CPU_SECONDS_MAX} s of CPU.")
 
 
-for number, name in enumerate(names):
-    for count, sample in enumerate(PARSERS[name].samples):
-        Path(corpus, f"{number}-{count}").write_bytes(bytes([number]) + sample)
-inputs = [] if any(not option.startswith("-") for option in sys.argv[3:]) else [corpus]
-atheris.Setup([sys.argv[0], "-rss_limit_mb=1024", "-verbosity=0", *sys.argv[3:], *inputs], try_input)
-atheris.Fuzz()
+def fuzz(name, seconds):
+    """Return whether the parser held."""
+    search, began, outcome = Search(TARGETS[name], Random()), time.process_time(), "ok"
+    with search.watching():
+        try:
+            while time.process_time() - began < seconds:
+                signal.setitimer(signal.ITIMER_VIRTUAL, INPUT_CPU_SECONDS_MAX)
+                search.step()
+        except Exception, SlowInput:
+            traceback.print_exc()
+            outcome = f"FAILED on {search.data!r}"
+        finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+    figures = f"{time.process_time() - began:5.0f} s {search.inputs:>12,} inputs {len(search.corpus):>5} kept"
+    print(f"{name:20} {figures}  {outcome}", flush=True)
+    return outcome == "ok"
+
+
+@click.command(help=__doc__)
+@click.argument("patterns", nargs=-1)
+@click.option("--seconds", default=600.0, show_default=True, help="CPU time for each parser.")
+@click.option("--input", "literal", help="Try only this input.")
+def main(patterns, seconds, literal):
+    names = [name for name in TARGETS if any(pattern in name for pattern in patterns or [""])]
+    if not names:
+        raise click.UsageError(f"The parsers are {', '.join(TARGETS)}.")
+    if literal is not None:
+        for name in names:
+            print(name, "accepts it" if TARGETS[name].accepts(ast.literal_eval(literal)) else "refuses it")
+        return
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES_MAX, MEMORY_BYTES_MAX))
+    signal.signal(signal.SIGVTALRM, too_slow)
+    failed = [name for name in names if not fuzz(name, seconds)]
+    sys.exit(bool(failed))
+
+
+main()

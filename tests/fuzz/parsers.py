@@ -5,6 +5,7 @@ A function also checks what must hold for any input that is accepted.
 
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from random import Random
@@ -18,13 +19,17 @@ from support.stream_peer import FIRST, publish_frame
 from tailrace.amqp_bridge.links.address import parse_address
 from tailrace.amqp_bridge.message import DIED, Message, join_address
 from tailrace.amqp_bridge.queues.deaths import dead_letter
-from tailrace.protocol.amqp091 import frames, methods, tables
+from tailrace.protocol.amqp091 import frames, methods, parcels, tables
 from tailrace.protocol.amqp091.codec import decode_method, encode_method
 from tailrace.protocol.amqp091.properties import Properties, decode_properties, encode_properties
 from tailrace.protocol.amqp091.scan import PropertyScan
 from tailrace.protocol.amqp10 import codec as amqp10
+from tailrace.protocol.amqp10 import frames as amqp10_framing
 from tailrace.protocol.amqp10 import message as amqp10_message
-from tailrace.protocol.amqp10 import types
+from tailrace.protocol.amqp10 import performatives, types
+from tailrace.protocol.amqp10.addresses import parse_address as parse_amqp10_address
+from tailrace.protocol.amqp10.envelope import Envelope
+from tailrace.protocol.amqp10.filters import PropertyFilter
 from tailrace.protocol.amqp10.sections import Sections, body_of
 from tailrace.protocol.convert.to_amqp091 import ToAmqp091
 from tailrace.protocol.convert.to_amqp10 import ToAmqp10
@@ -50,6 +55,8 @@ from tailrace.tools.cli.jsonl import read_line
 from tailrace.tools.config.listeners import Overrides
 from tailrace.tools.config.load import load_config
 from tailrace.tools.config.syntax import ConfigError
+from tailrace.tools.definitions.document import DefinitionsError, Document
+from tailrace.tools.http import dump
 
 
 class Parser(NamedTuple):
@@ -65,14 +72,12 @@ class Parser(NamedTuple):
         return True
 
 
-GROUPS = {"wire": {}, "messages": {}, "files": {}}
-"""Parsers that are fuzzed together, by name."""
 PARSERS = {}
 
 
-def parser(group, errors, *samples):
+def parser(errors, *samples):
     def add(parse):
-        GROUPS[group][parse.__name__] = PARSERS[parse.__name__] = Parser(parse, errors, samples)
+        PARSERS[parse.__name__] = Parser(parse, errors, samples)
 
     return add
 
@@ -101,7 +106,6 @@ ENTRIES = [entries.join(MESSAGES), *(sub_batch([b"one", b"two" * 30], codec) for
 
 
 @parser(
-    "wire",
     PeerError,
     encode_method(1, methods.QueueDeclare(queue="q", arguments=TABLE)),
     encode_method(0, methods.ConnectionStartOk(TABLE, "PLAIN", b"\0a\0b")) + frames.HEARTBEAT_FRAME,
@@ -115,20 +119,19 @@ def amqp091_frames(data):
         position = end
 
 
-@parser("wire", PeerError, tables.encode_table(TABLE))
+@parser(PeerError, tables.encode_table(TABLE))
 def amqp091_table(data):
     encoded = tables.encode_table(tables.decode_table(data))
     assert tables.encode_table(accepted(tables.decode_table, encoded)) == encoded
 
 
-@parser("wire", (), b"\0guest\0guest", tables.encode_table({"LOGIN": "guest", "PASSWORD": "guest"})[4:])
+@parser((), b"\0guest\0guest", tables.encode_table({"LOGIN": "guest", "PASSWORD": "guest"})[4:])
 def logins(data):
     read_plain(data)
     read_amqplain(data)
 
 
 @parser(
-    "wire",
     PeerError,
     *(
         stream_codec.encode(command)[4:]
@@ -144,7 +147,6 @@ def stream_request(data):
 
 
 @parser(
-    "wire",
     PeerError,
     stream_codec.encode(c.MetadataUpdate(6, "s"))[4:],
     stream_codec.encode(c.StreamStatsResponse(1, 1, {"first_chunk_id": 1}))[4:],
@@ -153,18 +155,17 @@ def stream_response(data):
     stream_codec.decode_from_server(data)
 
 
-@parser("wire", PeerError, b"".join(outgoing.confirm_frames(0, bytes(16)))[4:])
+@parser(PeerError, b"".join(outgoing.confirm_frames(0, bytes(16)))[4:])
 def stream_confirm(data):
     transfer.highest_confirmed(data)
 
 
-@parser("wire", PeerError, outgoing.deliver_prefix(0, 0, -1)[4:] + outgoing.chunk_of(0, 3, 0, 0, 3, ENTRIES[0]))
+@parser(PeerError, outgoing.deliver_prefix(0, 0, -1)[4:] + outgoing.chunk_of(0, 3, 0, 0, 3, ENTRIES[0]))
 def stream_delivery(data):
     transfer.read_delivery(data)
 
 
 @parser(
-    "wire",
     PeerError,
     publish_frame(0, [1, 2], [b"one", b"two"])[7:],
     publish_frame(0, [1, 2], [b"one", b"two"], [b"a", b""])[7:],
@@ -180,7 +181,7 @@ def stream_publish(data):
         accepted(chunk.matching, b"".join(parts), 0, {b"a", b""})
 
 
-@parser("wire", PeerError, *ENTRIES)
+@parser(PeerError, *ENTRIES)
 def stream_entries(data):
     count = entries.count_messages(data, 0, len(data))
     for run, _ in entries.runs(data, 0, len(data)):
@@ -189,7 +190,7 @@ def stream_entries(data):
     entries.select(data, count // 2, count)
 
 
-@parser("wire", PeerError, *(pieces.join_pieces(pieces.from_entries(5, 0, each)) for each in ENTRIES[:3]))
+@parser(PeerError, *(pieces.join_pieces(pieces.from_entries(5, 0, each)) for each in ENTRIES[:3]))
 def mirror_pieces(data):
     for piece in pieces.split_pieces(data, 0, len(data)):
         pieces.check_piece(piece)
@@ -197,21 +198,61 @@ def mirror_pieces(data):
         pieces.cut(piece, piece.first_offset + 1, piece.first_offset + piece.count)
 
 
-@parser("wire", PeerError, pieces.delivery_head(0, 7, b"marks", 0)[4:])
+@parser(PeerError, pieces.delivery_head(0, 7, b"marks", 0)[4:])
 def mirror_delivery(data):
     pieces.read_delivery_head(data)
+
+
+@parser(
+    PeerError,
+    encode_method(1, methods.BasicDeliver("tag", 1, False, "x", "k"))
+    + frames.encode_frame(frames.HEADER, 1, b"\0\x3c\0\0" + (4).to_bytes(8) + PROPERTIES[0])
+    + frames.encode_frame(frames.BODY, 1, b"body"),
+)
+def amqp091_from_broker(data):
+    """What a link receives."""
+    inbound = parcels.Inbound(4096)
+    inbound.feed(data[: len(data) // 2])
+    inbound.feed(data[len(data) // 2 :])
+    for parcel in inbound.deliveries:
+        parcels.headers_span(parcels.persistent(parcel.properties))
+
+
+@parser(
+    PeerError,
+    performatives.encode_frame(0, performatives.Open("id", "host", 512, properties={"product": "p"})),
+    performatives.encode_frame(0, performatives.SaslInit("PLAIN", b"\0a\0b")) + amqp10_framing.EMPTY_FRAME,
+    performatives.encode_frame(1, performatives.Attach("a", 0, True, source=performatives.Source("/queues/q"))),
+    performatives.encode_frame(1, performatives.Transfer(0, 1, b"tag", 0, True), MESSAGES[0]),
+    performatives.encode_frame(1, performatives.Disposition(True, 1, 2, True, performatives.Accepted())),
+)
+def amqp10_frames(data):
+    position, fields = 0, amqp10_framing.Fields()
+    while 0 <= (end := amqp10_framing.frame_end(data, position, 4096)) <= len(data):
+        if (start := amqp10_framing.body_start(data, position)) < end:
+            fields.open_body(data, start, end)
+            for read in (fields.number, fields.flag, fields.encoded) * 4:
+                with suppress(PeerError):
+                    read()
+            accepted(performatives.encode, performatives.decode_body(data[start:end])[0])
+        position = end
+
+
+@parser(PeerError, b"/queues/a%2Fb", b"/exchanges/x/key", b"/exchange/x/k", b"/amq/queue/q", b"name")
+def amqp10_address(data):
+    parse_amqp10_address(data.decode(errors="replace"))
 
 
 # Messages.
 
 
-@parser("messages", PeerError, amqp10.encode([1, "text", b"x", {types.Symbol("k"): [1.5, None, types.Timestamp(1)]}]))
+@parser(PeerError, amqp10.encode([1, "text", b"x", {types.Symbol("k"): [1.5, None, types.Timestamp(1)]}]))
 def amqp10_value(data):
     encoded = amqp10.encode(amqp10.decode(data))
     assert amqp10.encode(accepted(amqp10.decode, encoded)) == encoded
 
 
-@parser("messages", PeerError, *MESSAGES)
+@parser(PeerError, *MESSAGES)
 def amqp10_sections(data):
     accepted(body_of, data)
     sections = Sections()
@@ -221,7 +262,20 @@ def amqp10_sections(data):
     amqp10_message.decode_message(data)
 
 
-@parser("messages", (), *MESSAGES)
+@parser((), *MESSAGES)
+def amqp10_envelope(data):
+    """Any bytes are filtered, stored and delivered, and what is delivered is a message."""
+    wanted, envelope = PropertyFilter(), Envelope()
+    wanted.add(types.Described(0x173, {"message-id": "&p:i"}))
+    wanted.add(types.Described(0x174, {"text": "é"}))
+    wanted.passes(data)
+    envelope.open(data, frozenset([b"x-exchange"]))
+    envelope.open(envelope.stored(), frozenset())
+    delivered = envelope.delivered(False, 1)
+    assert Sections().scan(delivered, 0, len(delivered))
+
+
+@parser((), *MESSAGES)
 def to_amqp091(data):
     """A stream can hold any bytes, and an AMQP consumer must get a valid message for them."""
     converted = ToAmqp091(b"key")
@@ -229,7 +283,7 @@ def to_amqp091(data):
     decode_properties(converted.properties)
 
 
-@parser("messages", PeerError, *PROPERTIES)
+@parser(PeerError, *PROPERTIES)
 def amqp091_properties(data):
     """A publish only scans the properties. Whatever passes must later decode, convert and die without an error."""
     PropertyScan().scan(data)
@@ -241,9 +295,19 @@ def amqp091_properties(data):
     accepted(dead_letter, message, "q", "expired", "dead", None, 0).would_cycle("q")
 
 
-@parser("messages", ValueError, b'{"body": "a", "headers": {"n": 1, "l": [1.5]}, "properties": {"message_id": "x"}}')
+@parser(ValueError, b'{"body": "a", "headers": {"n": 1, "l": [1.5]}, "properties": {"message_id": "x"}}')
 def jsonl_line(data):
     read_line(data)
+
+
+@parser(
+    ValueError,
+    b'{"body": "a", "routing_key": "k", "properties": {"timestamp": 9, "message_id": {"$string": "/w=="}}}',
+    b'{"body_base64": "YQ==", "headers": {"n": {"$int8": 1}, "d": {"$decimal": [1, 2]}, "f": [{"$float32": 1.5}]}}',
+)
+def dump_line(data):
+    address, properties, body = dump.from_line(data, "q")
+    accepted(dump.to_line, Message(address, properties, body))
 
 
 # Files, and what an operator types.
@@ -251,7 +315,7 @@ def jsonl_line(data):
 RECORDS = [build_record(1, 1, 1, offset, 1, 0, [b"message %d" % offset]) for offset in range(4)]
 
 
-@parser("files", (), b"".join(record.data for record in RECORDS))
+@parser((), b"".join(record.data for record in RECORDS))
 def records(data):
     disk, segment = FaultyDisk(), Segment(1, 0, 0)
     disk.make_folder("logs")
@@ -273,7 +337,7 @@ def small_store():
     return {path: data[:16384] for path, data in disk.contents().items() if path != "reserve"}
 
 
-@parser("files", (StoreDamageError, FormatError), b"\0\0\0\0", b"\1\0\x10\0junk", b"\2\0\0\0\xff")
+@parser((StoreDamageError, FormatError), b"\0\0\0\0", b"\1\0\x10\0junk", b"\2\0\0\0\xff")
 def store_files(data):
     """The first byte picks a file, the next three a position, and the rest is written there."""
     files, disk = small_store(), FaultyDisk()
@@ -290,7 +354,6 @@ def scratch_folder():
 
 
 @parser(
-    "files",
     ConfigError,
     b"listeners.tcp.1 = 127.0.0.1:5672\ndisk_free_limit.absolute = 1GB # room\r\ndefault_pass = 'a b'\n",
     b"\xef\xbb\xbfauth_mechanisms.1 = PLAIN\nvm_memory_high_watermark.relative = 0.4\nloopback_users.guest = false\n",
@@ -303,35 +366,46 @@ def config(data):
         load_config(path, Overrides(None, dict.fromkeys(("stream", "amqp", "http")), 0))
 
 
+@parser(
+    DefinitionsError,
+    b'{"rabbit_version": "3.5.0", "users": [{"name": "u", "password_hash": ""}], "vhosts": [{"name": "/"}]}',
+    b'{"queues": [{"name": "q", "vhost": "/", "durable": true, "arguments": {"x-max-length": 1}}], "bindings": []}',
+    b'{"policies": [{"name": "p", "vhost": "/", "pattern": "^a", "definition": {"max-age": "1D"}, "priority": 1}]}',
+)
+def definitions(data):
+    Document().add(data)
+    Document("/").add(data)
+
+
 def text(data):
     return data.decode(errors="surrogateescape")
 
 
-@parser("files", UriError, b"rabbitmq-stream+tls://user:p%40ss@[::1]:5551/v%2Fh?heartbeat=5", b"localhost:5552")
+@parser(UriError, b"rabbitmq-stream+tls://user:p%40ss@[::1]:5551/v%2Fh?heartbeat=5", b"localhost:5552")
 def uri(data):
     str(parse_uri(text(data)))
 
 
-@parser("files", (PreconditionFailedError, UriError), b"amqp://user:secret@localhost:5672/%2F?heartbeat=5", b"amqp://")
+@parser((PreconditionFailedError, UriError), b"amqp://user:secret@localhost:5672/%2F?heartbeat=5", b"amqp://")
 def link_address(data):
     parse_address(text(data), "/")
 
 
-@parser("files", PreconditionFailedError, b"first", b"12", b"90s", b"2027-01-05T10:00:00+01:00", b"2027-01-05")
+@parser(PreconditionFailedError, b"first", b"12", b"90s", b"2027-01-05T10:00:00+01:00", b"2027-01-05")
 def position(data):
     parse_position(text(data), 0)
 
 
-@parser("files", PreconditionFailedError, b"7D", b"100s")
+@parser(PreconditionFailedError, b"7D", b"100s")
 def age(data):
     parse_max_age(text(data))
 
 
-@parser("files", PreconditionFailedError, b"kI3GCqW5JLMJa4iX1lo7X4D6XbYqlLgxIs30+P6tENUV2POR")
+@parser(PreconditionFailedError, b"kI3GCqW5JLMJa4iX1lo7X4D6XbYqlLgxIs30+P6tENUV2POR")
 def password_hash(data):
     parse_hash(text(data))
 
 
-@parser("files", ValueError, b"{'or', [{in_group, \"cn=${username}\"}, {constant, true}]}")
+@parser(ValueError, b"{'or', [{in_group, \"cn=${username}\"}, {constant, true}]}")
 def ldap_query(data):
     read_query(text(data), ("username",))

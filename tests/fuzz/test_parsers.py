@@ -1,44 +1,40 @@
-"""The fuzzer's checks, on seeded mutations of each parser's samples."""
+"""A short, seeded search of each parser. `make fuzz` searches for as long as asked."""
 
 from random import Random
 
 import pytest
 
-from fuzz.parsers import PARSERS
+from fuzz import search
+from fuzz.conversations import CONVERSATIONS
+from fuzz.parsers import PARSERS, Parser
+from fuzz.search import Search
 
-EDGES = [
-    b"\0",
-    b"\xff",
-    b"\x80",
-    b"\x7f\xff\xff\xff",
-    b"\xff" * 8,
-    bytes(4),
-    b"-",
-    b"9" * 30,
-    b"[",
-    b"%",
-    b"\n",
-    b"inf",
-]
+SLOW = {"config": 100, "store_files": 100} | dict.fromkeys(CONVERSATIONS, 20)
 
 
-def mutated(dice, sample):
-    data = bytearray(sample)
-    for _ in range(dice.choice([1, 1, 2, 4])):
-        at = dice.randrange(len(data) + 1)
-        new = dice.choice([dice.choice(EDGES), dice.randbytes(1), b"", data[dice.randrange(at + 1) : at]])
-        data[at : at + dice.choice([len(new), len(new), 0, 1, len(data)])] = new
-    return bytes(data)
+def run(searching, steps):
+    try:
+        for _ in range(steps):
+            searching.step()
+    except Exception as error:
+        error.add_note(f"The input was {searching.data!r}.")
+        raise
 
 
-@pytest.mark.parametrize("name", PARSERS)
+@pytest.mark.parametrize("name", PARSERS | CONVERSATIONS)
 def test_only_the_parsers_own_error_escapes(name):
-    parser, dice = PARSERS[name], Random(name)
-    assert all(map(parser.accepts, parser.samples))
-    for _ in range(100 if name in ("config", "store_files") else 1500):
-        data = mutated(dice, dice.choice(parser.samples))
-        try:
-            parser.accepts(data)
-        except Exception as error:
-            error.add_note(f"The input was {data!r}.")
-            raise
+    """Without `watching`, the inputs depend on the seed alone."""
+    run(Search((PARSERS | CONVERSATIONS)[name], Random(name)), SLOW.get(name, 1500))
+
+
+def test_the_search_follows_branches_to_a_fault_that_chance_would_not_find(monkeypatch):
+    source = """
+def parse(data):
+    if data.startswith(b"first") and b"second" in data and b"third" in data and data.endswith(b"last"):
+        raise KeyError
+"""
+    exec(compile(source, "/planted/parser.py", "exec"), names := {})
+    monkeypatch.setattr(search, "PACKAGE", "/planted")
+    searching = Search(Parser(names["parse"], (), [b"harmless"]), Random(0))
+    with searching.watching(), pytest.raises(KeyError):
+        run(searching, 200_000)

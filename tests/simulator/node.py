@@ -8,8 +8,8 @@ import trio
 from simulator.disk_checks import check_at_rest, check_recovered
 from simulator.machine import Disk, SimulatedMachine
 from support.faulty_disk import PowerLoss
-from tailrace.amqp_bridge.amqp091.connection import AmqpConnection
 from tailrace.amqp_bridge.bridge import Bridge
+from tailrace.amqp_bridge.fronts import amqp_front
 from tailrace.amqp_bridge.links.service import Links
 from tailrace.segments import reserve
 from tailrace.segments.errors import StoreError
@@ -153,7 +153,7 @@ class Node:
             self.broker = None
 
     def _serve(self, broker):
-        fronts = {"stream": partial(StreamConnection, broker), "amqp": partial(AmqpConnection, Bridge(broker))}
+        fronts = {"stream": partial(StreamConnection, broker), "amqp": amqp_front(Bridge(broker))}
         Links(broker, fronts, _Dial(self))
         for protocol, front in fronts.items():
             self.world.network.listeners[self.host, PORTS[protocol]] = partial(self._accept, broker, front)
