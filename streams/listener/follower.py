@@ -8,7 +8,7 @@ import msgspec
 
 from ...protocol.stream.commands import Code
 from ...protocol.stream.extension import Advance, Marks
-from ...protocol.stream.pieces import COMPRESSED, PAUSED, Piece, delivery_head, join_pieces
+from ...protocol.stream.pieces import COMPRESSED, PAUSED, Piece, cut, delivery_head, join_pieces
 from ...segments.record import PAYLOAD_AT
 from ..cursor import GROUP, Cursor
 from ..destination import Destination
@@ -120,9 +120,10 @@ class Follower:
             if room <= 0 or (pieces and record.first_offset >= stop_offset):
                 break
             piece = Piece(record.first_offset, record.count, record.timestamp, record.data[PAYLOAD_AT:])
-            pieces.append(piece)
-            room -= piece.size
-            self._credit_bytes -= piece.size
+            for part in cut(piece, self.stream.log.first_offset, piece.next_offset):  # A truncation may end inside it.
+                pieces.append(part)
+                room -= part.size
+                self._credit_bytes -= part.size
             self.stream.delivered += record.next_offset - max(feed.offset, record.first_offset)
             feed.offset = record.next_offset
         return pieces

@@ -105,7 +105,7 @@ def test_a_shovel_holds_retention_or_else_stops_when_it_is_overrun(a, b, name):
     a.wait(name, moved=30)
     b.api.delete(f"shovels/vhost/%2F/{name}")
     a.api.post(f"shovels/vhost/%2F/{name}/pause")
-    a.append(name, numbered(30, 50))
+    a.fill(name, numbered(30, 50))  # One chunk, which the truncation cuts through.
     a.api.post(f"streams/%2F/{name}/truncate", {"before": "45"})
     a.api.post(f"shovels/vhost/%2F/{name}/resume")
     a.wait(name, "error", error="Offsets 30 to 44")
