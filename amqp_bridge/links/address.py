@@ -67,6 +67,11 @@ class Address:
         """Equal places are the same virtual host. Unequal ones may be too."""
         return "" if self.is_local else self.uri.address, self.uri.vhost
 
+    @property
+    def window_bytes(self) -> int:
+        """How much may be on its way from here, or wait for a confirm from here. A far end has a line to keep full."""
+        return (8 if self.is_local else 32) * 2**20
+
     def at(self, host: str, port: int) -> Address:
         return replace(self, uri=replace(self.uri, host=host, port=port))
 

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
-from typing import Final
 
 import trio
 
@@ -17,9 +16,6 @@ from ...streams.client.tasks import Signal, background
 from .address import Address
 from .amqp.connection import AmqpClient
 from .dial import Dial
-
-WINDOW_BYTES: Final = 16 * 2**20
-"""How much may be on its way from the source, and again how much may wait for the destination's confirm."""
 
 
 class Attempt:

@@ -1,13 +1,12 @@
 """Running, retrying, pausing and reporting, for every kind of link."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, ClassVar, Final, Literal, NamedTuple
 
 import trio
 
 from ...streams.client.errors import ClientError
-from ...streams.client.tasks import Signal
 from ...streams.cursor import Cursor
 from ...streams.errors import BrokerError
 from ...streams.stream import Stream
@@ -27,6 +26,7 @@ _logger = logging.getLogger(__name__)
 _FIRST_DELAY_SECONDS: Final = 0.05
 _DRAIN_SECONDS: Final = 2.0
 _STEADY_SECONDS: Final = 5.0
+_WATCH_SECONDS: Final = 1.0
 
 State = Literal["starting", "running", "blocked", "retrying", "paused", "error"]
 
@@ -39,7 +39,7 @@ class Status(NamedTuple):
 
 
 class Link:
-    """A subclass implements `work`. A link's row outlives this object, which is replaced when its definition is."""
+    """A subclass implements `work` and `watch`. The row outlives this object, which a new definition replaces."""
 
     kind: ClassVar[str]
 
@@ -68,13 +68,21 @@ class Link:
         self._is_saving = False
         self._scope = trio.CancelScope()
         self._attempt: Attempt | None = None
-        self._wanted = Signal()
 
     # For a subclass.
 
     async def work(self, attempt: Attempt) -> None:
         """Connect and move messages, until `is_stopping`."""
         raise NotImplementedError
+
+    async def watch(self, attempt: Attempt) -> None:
+        """While it is paused: connect to the source and `keep_lag`, or return if the lag cannot be learnt."""
+        raise NotImplementedError
+
+    async def keep_lag(self, ask: Callable[[], Awaitable[int | None]]) -> None:
+        while True:
+            self._lag = await ask()
+            await trio.sleep(_WATCH_SECONDS)
 
     def local_source(self) -> Cursor | Queue | None:
         """The cursor or queue that it reads, if that is on this broker."""
@@ -140,13 +148,13 @@ class Link:
         self.row.is_paused = False
         self.save()
         if self.gauge is None:
+            self._failure = None
             self.restart()
 
     def restart(self) -> None:
         """End the attempt or the wait that is under way. What is in flight gets a moment to be confirmed."""
         self.is_stopping = True
         self._scope.deadline = min(self._scope.deadline, trio.current_time() + _DRAIN_SECONDS * bool(self.gauge))
-        self._wanted.notify()
         if self._attempt is not None:
             self._attempt.changed.notify()
 
@@ -161,11 +169,6 @@ class Link:
             await predecessor.ended.wait()
         delay = 0.0
         while not self._is_retired:
-            if self._is_paused():
-                self.tried.set()
-            await self._wanted.until(lambda: self._is_retired or not self._is_paused())
-            if self._is_retired or self._is_paused():
-                continue
             self.is_stopping = False
             with trio.CancelScope() as self._scope:
                 began, moved = trio.current_time(), self.row.moved
@@ -206,7 +209,14 @@ class Link:
 
     async def _work(self, attempt: Attempt) -> None:
         self._attempt = attempt
-        await self.work(attempt)
+        if not self._is_paused():
+            await self.work(attempt)
+            return
+        self.tried.set()
+        if self.site.broker.standstill.reason is None and self.local_source() is None:
+            await self.watch(attempt)
+            self._lag = None
+        await trio.sleep_forever()
 
     def _is_paused(self) -> bool:
         return self.row.is_paused or self.site.broker.standstill.reason is not None

@@ -15,7 +15,7 @@ from ...streams.access import User
 from ...streams.client.errors import ClientError
 from ...streams.cursor import GROUP, Cursor
 from ...streams.destination import Destination
-from ...streams.errors import PreconditionFailedError
+from ...streams.errors import AlreadyExistsError, PreconditionFailedError
 from ...streams.parameters import Component
 from ...streams.position import Position
 from ...streams.stream import Stream, create_stream
@@ -40,7 +40,7 @@ from .link import Link
 from .loops import Leg, stops
 from .pump import Sink, pump
 from .site import Site
-from .stream.source import TailraceSource, inspect, open_source
+from .stream.source import TailraceSource, inspect, open_source, watch_stream
 
 MIRROR: Final = "mirror"
 _ASK_SECONDS: Final = 5.0
@@ -97,6 +97,9 @@ class Mirror(Link):
         sink.groups.replace(source.facts.groups)
         attempt.nursery.start_soon(sink.keep_groups)
         await pump(self, attempt, source, sink)
+
+    async def watch(self, attempt: Attempt) -> None:
+        await watch_stream(self, attempt, attempt.pick(self.sources), self.source_stream)
 
     async def promote(self, force: bool) -> int | None:
         """Let the stream take writes. Return how many messages it lacks, or None if the source cannot say."""
@@ -280,6 +283,8 @@ class Mirrors:
             site.broker.access.check(user, site.vhost.name, "configure", "queue", name)
             site.broker.access.check(user, site.vhost.name, "write", "queue", name)
         if (MIRROR, name) not in site.links:
+            if name in site.vhost.destinations:
+                raise AlreadyExistsError(f"there is already a stream or queue {name!r}: give the mirror another name")
             site.vhost.require_vacancy(name)
 
     def _changed(self, name: str, value: Any) -> None:

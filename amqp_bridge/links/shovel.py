@@ -1,5 +1,6 @@
 """Shovels: from a stream, a queue or an exchange to any of the three."""
 
+from functools import partial
 from typing import Any, Final
 
 from ...protocol.amqp091.parcels import Parcel
@@ -13,6 +14,7 @@ from ...streams.parameters import Component
 from ...streams.position import parse_position
 from ..queues.queue import Queue
 from .address import Address, redact
+from .amqp.declare import queue_depth
 from .amqp.editing import HeaderEditor, override, prepend
 from .attempt import Attempt
 from .definitions import check_addresses
@@ -25,7 +27,7 @@ from .shovel_ends import AmqpInlet, AmqpOutlet, buffer_name
 from .site import Site
 from .stream.adapters import MessagesOfStream, MessagesToStream, PieceEditor
 from .stream.sink import StreamSink
-from .stream.source import StreamSource, inspect, open_source
+from .stream.source import StreamSource, inspect, open_source, watch_stream
 
 SHOVEL: Final = "shovel"
 
@@ -60,7 +62,7 @@ class Shovel(Link):
         if it.dest_stream and it.writes_natively:
             create = None if it.dest_predeclared else it.dest_queue_args
             connection = await attempt.stream_leader(target, it.dest_stream, "write", create)
-            outlet = StreamSink(attempt, connection, it.dest_stream)
+            outlet = StreamSink(attempt, connection, it.dest_stream, target.window_bytes)
             if _is_same_place(origin, inlet, target, connection):
                 it.refuse_loop()
         else:
@@ -74,6 +76,13 @@ class Shovel(Link):
             await attempt.close()
             if self.site.links.get(self.key) is self:
                 self.site.vhost.parameters.remove(SHOVEL, self.name)
+
+    async def watch(self, attempt: Attempt) -> None:
+        it, origin = self.definition, attempt.pick(self.sources)
+        if it.src_stream and it.reads_natively:
+            await watch_stream(self, attempt, origin, it.src_stream)
+        elif not it.src_stream and self.row.position is None:  # AMQP does not tell where a stream ends.
+            await self.keep_lag(partial(queue_depth, await attempt.amqp(origin), it.src_queue or buffer_name(self)))
 
     def count_from(self, depth: int) -> None:
         """Fix how many messages it moves, the first time that it sees how many the source has."""

@@ -20,6 +20,7 @@ from .amqp.declare import (
     exchange_type,
     has_exchange,
     is_same_place,
+    is_stream,
     queue_depth,
     rebind_seconds,
 )
@@ -62,7 +63,7 @@ class AmqpInlet:
         shovel, it, row = self._shovel, self._shovel.definition, self._shovel.row
         arguments: Table = {STREAM_OFFSET: _offset_argument(shovel.start)} if it.src_stream else {}
         arguments |= it.src_consumer_args
-        is_stream = STREAM_OFFSET in arguments
+        has_offset = STREAM_OFFSET in arguments
         if row.position is not None:
             arguments[STREAM_OFFSET] = row.position
         prefetch = PREFETCH_DEFAULT if it.src_prefetch_count is None else it.src_prefetch_count
@@ -74,7 +75,7 @@ class AmqpInlet:
             if row.remaining != 0:
                 await source.consume(arguments, it.src_consumer_name)
         except AmqpRefusedError as refusal:
-            if refusal.code == Reply.PRECONDITION_FAILED and not is_stream:
+            if refusal.code == Reply.PRECONDITION_FAILED and not has_offset:
                 row.position = None  # It is a queue, whose messages carried an offset from some earlier stream.
             raise
         return source
@@ -143,6 +144,8 @@ class AmqpOutlet:
     async def _resolve(self, name: str, inlet: AmqpInlet) -> None:
         """`dest-name` is whatever has that name, or else a new one of the source's kind."""
         it, client = self._shovel.definition, self._client
+        if it.src_queue and not it.src_consumer_args and await is_stream(inlet.client, it.src_queue):
+            raise LinkStoppedError(f"{it.src_queue!r} is a stream, not a queue: name it with --stream, or src-stream.")
         is_queue, is_exchange = await queue_depth(client, name) is not None, await has_exchange(client, name)
         if is_queue if is_queue != is_exchange else not it.src_exchange:
             self._queue = name

@@ -67,7 +67,7 @@ def refusal(code: int, stream: str, action: str) -> ClientError:
             return RefusedError(f"{start}: this user lacks the permission.", code)
         case Code.PRECONDITION_FAILED:
             return RefusedError(
-                f"{start}: a name or argument is invalid or conflicts with what exists, "
+                f"{start}: a name or argument is invalid or conflicts with what exists, the stream is a mirror, "
                 "or the broker is short of disk space. Its log says which.",
                 code,
             )

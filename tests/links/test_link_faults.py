@@ -1,3 +1,5 @@
+import contextlib
+
 import psutil
 import pytest
 
@@ -6,6 +8,17 @@ from support.certificates import Authority
 from support.line import Line
 from support.links import HERE, End, numbered
 from support.programs import eventually
+from support.servers import BrokerProcess
+
+TLS_CONFIG = """\
+listeners.ssl.1 = 0
+stream.listeners.ssl.1 = 0
+ssl_options.verify = verify_peer
+ssl_options.fail_if_no_peer_cert = false
+auth_mechanisms.1 = PLAIN
+auth_mechanisms.2 = EXTERNAL
+ssl_cert_login_from = common_name
+"""
 
 
 @pytest.mark.parametrize("way", ["push", "pull"])
@@ -112,14 +125,22 @@ def test_a_cursor_is_released_once_its_broker_is_back(a, b, name):
     eventually(lambda: a.groups(name) == {})
 
 
-def test_tls_is_verified_unless_told_otherwise(a, name, start_broker, tmp_path):
-    authority = Authority(tmp_path / "tls")
-    server = start_broker(config=authority.config + "listeners.ssl.1 = 0\nstream.listeners.ssl.1 = 0\n")
-    secure = End(server)
-    secure.append(name, [b"1"])
-    secure.close()
+@pytest.fixture(scope="module")
+def secure(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("secure")
+    authority = Authority(folder / "tls")
+    with (
+        BrokerProcess(folder, config=authority.config + TLS_CONFIG) as server,
+        contextlib.closing(End(server)) as end,
+    ):
+        yield end, authority
+
+
+def test_tls_is_verified_unless_told_otherwise(a, name, secure):
+    end, authority = secure
+    end.append(name, [b"1"])
     for number, (scheme, listener) in enumerate([("amqps", "amqp+tls"), ("rabbitmq-stream+tls", "stream+tls")]):
-        base, trusted = f"{scheme}://127.0.0.1:{server.ports[listener]}?", f"cacertfile={authority.cacertfile}"
+        base, trusted = f"{scheme}://127.0.0.1:{end.server.ports[listener]}?", f"cacertfile={authority.cacertfile}"
         for query, state, error in [
             ("", "retrying", "Cannot trust"),
             (f"{trusted}&server_name_indication=other.test", "retrying", "mismatch"),
@@ -130,6 +151,51 @@ def test_tls_is_verified_unless_told_otherwise(a, name, start_broker, tmp_path):
             a.wait(name, state, error=error)
         a.wait(name, moved=1)
         a.api.delete(f"shovels/vhost/%2F/{name}")
+
+
+def test_every_kind_of_link_logs_in_with_a_certificate(a, name, secure):
+    end, authority = secure
+    end.api.add_user(name, "impersonator", "/")
+    certfile, keyfile = authority.issue(name)
+    query = f"?cacertfile={authority.cacertfile}&certfile={certfile}&keyfile={keyfile}&auth_mechanism=external"
+    amqp = f"amqps://127.0.0.1:{end.server.ports['amqp+tls']}{query}"
+    stream = f"rabbitmq-stream+tls://127.0.0.1:{end.server.ports['stream+tls']}{query}"
+    sent, copy, queue = [bytes([number]) * 50_000 for number in range(40)], f"{name}-copy", f"{name}-q"
+    a.append(f"{name}-s", sent)
+    a.shovel(f"{name}-s", HERE, stream, src_stream=f"{name}-s", dest_stream=copy)
+    a.parameter("mirror", copy, uri=stream, reconnect_delay=0.05)
+    a.exchange(name, key="#")
+    a.federate(name, "exchanges", amqp)
+    a.wait(name, path="federation-links")
+    a.declare(queue)
+    a.fill(queue, sent)
+    a.shovel(queue, HERE, stream, src_queue=queue, dest_exchange=name)
+    assert a.bodies(name, len(sent)) == sent
+    a.wait(copy, path="mirrors", moved=len(sent))
+    assert a.read(copy) == sent
+    eventually(lambda: {each["user"] for each in end.api.get("connections")} == {name})
+
+
+def test_a_paused_link_shows_its_lag_growing(a, far, name):
+    stream, queue = f"{name}-s", f"{name}-q"
+    far.append(stream, [b"0"])
+    a.exchange(name, key="#")
+    a.federate(name, "exchanges", far.server.amqp_uri)
+    a.shovel(stream, far.server.stream_uri, src_stream=stream, dest_stream=stream)
+    far.declare(queue)
+    a.shovel(queue, far.server.amqp_uri, src_queue=queue, dest_queue=queue)
+    a.wait(stream, moved=1)
+    a.wait(name, path="federation-links")
+    far.exchange(name)
+    for path, link in (("shovels", stream), ("shovels", queue), ("federation", f"{name}-0")):
+        a.api.post(f"{path}/vhost/%2F/{link}/pause")
+    eventually(lambda: not far.amqp.channel.queue_declare(queue, passive=True).method.consumer_count)
+    far.append(stream, numbered(1, 4))
+    far.fill(queue, numbered(1, 4))
+    far.fill("key", numbered(1, 4), name)
+    a.wait(name, "paused", lag=3)
+    a.wait(name, "paused", "federation-links", lag=3)
+    assert far.amqp.count(queue) == 3
 
 
 def test_links_are_bound_again_to_an_exchange_that_was_made_anew(a, b, name):

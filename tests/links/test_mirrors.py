@@ -36,6 +36,7 @@ def test_a_mirror_is_the_same_stream_and_takes_over(a, b, name, cli):
     b.api.post(f"mirrors/vhost/%2F/{name}/pause")
     b.wait(name, "paused", "mirrors")
     a.append(name, numbered(500, 600), name="writer", first_id=501)
+    b.wait(name, "paused", "mirrors", lag=100)
     assert b"100 messages ahead" in mirror("promote", name, "--yes", status=1).stderr
     b.restart()
     b.api.post(f"mirrors/vhost/%2F/{name}/resume")

@@ -147,6 +147,19 @@ def test_the_command_reaches_queues_and_exchanges_through_the_stream_port(a, b, 
     a.api.delete(f"shovels/vhost/%2F/{name}")
 
 
+def test_a_stream_is_not_taken_for_a_queue(a, far, name):
+    def add(source, **options):
+        value = {"src-uri": far.server.amqp_uri, "src-queue": source, "dest-uri": LOCAL, "dest-name": name}
+        return a.api.post(f"shovels/vhost/%2F/{name}", {"value": value}, **options)
+
+    far.append(name, [b"1"])
+    assert "is a stream" in add(name, status=400)["reason"]
+    far.declare(f"{name}-q", queue_type="quorum")
+    add(f"{name}-q")
+    a.wait(name)
+    a.api.delete(f"shovels/vhost/%2F/{name}")
+
+
 def test_a_loop_through_an_exchange_is_stopped(a, name):
     a.exchange(name, key="#")
     a.fill(name, [b"1"])

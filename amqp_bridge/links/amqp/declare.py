@@ -12,6 +12,7 @@ from .connection import AmqpClient
 LOOK_SECONDS: Final = 2.0
 """Deleting an exchange cuts off a link that is bound to it without a word, so the link looks for it this often."""
 _OTHER_TYPE: Final = re.compile(r"inequivalent arg 'type' .* but current is '+([^']+)'")
+_STREAM_ARGUMENT: Final = re.compile(r"inequivalent arg '(x-max-age|x-stream-|x-queue-type' .* current is .*'stream')")
 
 
 def rebind_seconds(client: AmqpClient) -> float:
@@ -35,6 +36,16 @@ async def ensure_queue(client: AmqpClient, name: str, arguments: Table, create: 
         return depth
     request = m.QueueDeclare(queue=name, passive=not create, durable=True, arguments=arguments)
     return (await client.once(request, m.QueueDeclareOk)).message_count
+
+
+async def is_stream(client: AmqpClient, name: str) -> bool:
+    """Whether a queue that exists is a stream, as far as the refusal of a declare shows that."""
+    request = m.QueueDeclare(queue=name, durable=True, arguments={"x-queue-type": "classic"})
+    try:
+        await client.once(request, m.QueueDeclareOk)
+    except AmqpRefusedError as refusal:
+        return bool(_STREAM_ARGUMENT.search(refusal.text))
+    return False
 
 
 async def has_exchange(client: AmqpClient, name: str) -> bool:

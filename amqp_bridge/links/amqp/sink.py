@@ -13,7 +13,7 @@ import trio
 from ....protocol.amqp091 import methods as m
 from ....protocol.amqp091.parcels import Parcel, publish_frames, size_of
 from ....protocol.amqp091.properties import Properties, decode_properties
-from ..attempt import WINDOW_BYTES, Attempt
+from ..attempt import Attempt
 from ..pump import Sink
 from .connection import AmqpClient, Channel
 
@@ -56,7 +56,7 @@ class AmqpSink(Sink[Parcel]):
         self._attempt.nursery.start_soon(self._retry)
 
     def has_room(self) -> bool:
-        return self._held_bytes < WINDOW_BYTES and not self._is_recovering
+        return self._held_bytes < self._client.address.window_bytes and not self._is_recovering
 
     def is_busy(self) -> bool:
         return self._held_bytes > 0

@@ -9,7 +9,7 @@ from ....protocol.amqp091 import methods as m
 from ....protocol.amqp091.parcels import Parcel, size_of
 from ....protocol.amqp091.properties import decode_properties
 from ....protocol.amqp091.tables import Table
-from ..attempt import WINDOW_BYTES, Attempt
+from ..attempt import Attempt
 from ..errors import LinkError
 from ..pump import Source
 from ..rows import LinkRow
@@ -17,7 +17,7 @@ from ..watermark import Watermark
 from .connection import AmqpClient, Channel
 
 STREAM_OFFSET: Final = "x-stream-offset"
-PREFETCH_DEFAULT: Final = 20_000
+PREFETCH_DEFAULT: Final = 50_000
 """A link moves at most one prefetch in each round trip. Memory is bounded in bytes, whatever this is."""
 _DEPTH_SECONDS: Final = 2.0
 
@@ -71,7 +71,7 @@ class QueueSource(Source[Parcel]):
             self._inbox.appendleft(parcels[limit:])
             del parcels[limit:]
         self._inbox_bytes -= size_of(parcels)
-        self._client.pause(self._inbox_bytes > WINDOW_BYTES)
+        self._client.pause(self._inbox_bytes > self._client.address.window_bytes)
         if self._row is not None and (last := _stream_offset(parcels[-1])) is not None:
             self._places.append((parcels[-1].tag, last + 1))
             if self._row.position is None:
@@ -100,7 +100,7 @@ class QueueSource(Source[Parcel]):
         self._inbox.append(parcels)
         self._received += len(parcels)
         self._inbox_bytes += size_of(parcels)
-        self._client.pause(self._inbox_bytes > WINDOW_BYTES)
+        self._client.pause(self._inbox_bytes > self._client.address.window_bytes)
         self._attempt.changed.notify()
 
     def _told(self, method: m.Method, parcel: Parcel | None) -> None:

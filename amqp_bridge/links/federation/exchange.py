@@ -19,7 +19,7 @@ from ....streams.client.tasks import Signal
 from ....streams.routing import Binding
 from ....streams.routing.hops import RECEIVED_FROM, UPSTREAM_TYPE, may_pass, names_place
 from ..amqp.connection import AmqpClient, Channel
-from ..amqp.declare import LOOK_SECONDS, ensure_queue, has_exchange, rebind_seconds
+from ..amqp.declare import LOOK_SECONDS, ensure_queue, has_exchange, queue_depth, rebind_seconds
 from ..amqp.editing import HeaderEditor, prepend, trail
 from ..amqp.sink import AmqpSink
 from ..amqp.source import PREFETCH_DEFAULT, QueueSource
@@ -59,6 +59,11 @@ class ExchangeLink(FederationLink):
             await self.forward(attempt, source, sink, editor, to_local)
         finally:
             self._bindings = None
+
+    async def watch(self, attempt: Attempt) -> None:
+        if self.upstream.expires is None:  # Asking after a queue would put off its expiry.
+            far = await attempt.amqp(attempt.pick(self.sources))
+            await self.keep_lag(partial(queue_depth, far, self._queue_name(far)))
 
     def _queue_name(self, far: AmqpClient) -> str:
         name = f"federation: {self.upstream_name} -> {self.site.broker.cluster_name}"

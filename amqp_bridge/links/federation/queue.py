@@ -49,6 +49,9 @@ class QueueLink(FederationLink):
         editor = HeaderEditor(partial(self._stamp, str(far.address)), _STAMPED, by_address=True)
         await self.forward(attempt, source, sink, editor, to_local)
 
+    async def watch(self, attempt: Attempt) -> None:
+        await self.keep_lag(partial(queue_depth, await attempt.amqp(attempt.pick(self.sources)), self.upstream_name))
+
     async def _follow_demand(self, attempt: Attempt, local: Queue, source: QueueSource) -> None:
         """Looking costs less than having every delivery of every queue report to a watcher."""
         tag = self.upstream.consumer_tag or f"federation-link-{self.name[:50]}"

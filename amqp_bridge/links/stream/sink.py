@@ -10,17 +10,18 @@ from ....protocol.stream.pieces import Piece, append_frames, cut, from_entries, 
 from ....protocol.stream.transfer import PUBLISH_OVERHEAD_BYTES
 from ....streams.client.connection import Connection
 from ....streams.client.errors import check, refusal
-from ..attempt import WINDOW_BYTES, Attempt
+from ..attempt import Attempt
 from ..errors import LinkError
 from ..pump import Sink
 
 
 class StreamSink(Sink[Piece]):
-    def __init__(self, attempt: Attempt, connection: Connection, stream: str) -> None:
+    def __init__(self, attempt: Attempt, connection: Connection, stream: str, window_bytes: int) -> None:
         self.connection = connection
         self.uid = ""
         self._attempt = attempt
         self._stream = stream
+        self._window_bytes = window_bytes
         self._pending: deque[Piece] = deque()
         self._pending_bytes = 0
         self._message_bytes_max = connection.frame_bytes_max - PUBLISH_OVERHEAD_BYTES
@@ -46,7 +47,7 @@ class StreamSink(Sink[Piece]):
         return stored.sequence
 
     def has_room(self) -> bool:
-        return self._pending_bytes < WINDOW_BYTES and not self._too_large
+        return self._pending_bytes < self._window_bytes and not self._too_large
 
     def is_busy(self) -> bool:
         return bool(self._pending or self._too_large)

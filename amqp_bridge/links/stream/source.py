@@ -19,7 +19,7 @@ from ....streams.client.connection import Connection
 from ....streams.client.errors import NotInStreamError, check
 from ....streams.position import Position
 from ..address import Address
-from ..attempt import WINDOW_BYTES, Attempt
+from ..attempt import Attempt
 from ..errors import LinkError, LinkStoppedError
 from ..link import Link
 from ..pump import Source
@@ -34,7 +34,7 @@ _BOUNDS_SECONDS: Final = 2.0
 class StreamSource(Source[Piece]):
     """Call `place`, which sets the row's position, and then `start`."""
 
-    def __init__(self, link: Link, attempt: Attempt, connection: Connection, stream: str) -> None:
+    def __init__(self, link: Link, attempt: Attempt, connection: Connection, stream: str, window_bytes: int) -> None:
         self.connection = connection
         self.stream = stream
         self.bounds = offsets.Bounds(0, 0)
@@ -43,6 +43,7 @@ class StreamSource(Source[Piece]):
         self._link = link
         self._row = link.row
         self._attempt = attempt
+        self._window_bytes = window_bytes
         self._inbox: deque[Piece] = deque()
         self._taken_up_to = self._received_up_to = 0
         self._witness: tuple[int, int] | None = None
@@ -147,9 +148,9 @@ class TailraceSource(StreamSource):
     """The link has a cursor at the source, which shows its lag there and may hold retention."""
 
     def __init__(
-        self, link: Link, attempt: Attempt, connection: Connection, stream: str, cursor: Leftover, holds: bool
+        self, link: Link, attempt: Attempt, connection: Connection, window_bytes: int, cursor: Leftover, holds: bool
     ) -> None:
-        super().__init__(link, attempt, connection, stream)
+        super().__init__(link, attempt, connection, cursor.stream, window_bytes)
         self.facts = x.InspectResponse(0)
         self.on_marks: Callable[[int, x.Marks], None] | None = None
         """Given marks, and the offset up to which messages must be stored first."""
@@ -187,7 +188,7 @@ class TailraceSource(StreamSource):
 
     async def _subscribe(self, offset: int) -> None:
         self.connection.deliveries[0] = self._deliver
-        check((await self.connection.ask(x.Follow(0, offset, WINDOW_BYTES), c.Status)).code, self.stream, "read")
+        check((await self.connection.ask(x.Follow(0, offset, self._window_bytes), c.Status)).code, self.stream, "read")
         self._advance()
 
     def _advance(self) -> None:
@@ -197,7 +198,7 @@ class TailraceSource(StreamSource):
 
     def _buffered(self, change_bytes: int) -> None:
         self._owed_bytes -= change_bytes
-        if self._owed_bytes >= WINDOW_BYTES // 16:
+        if self._owed_bytes >= _TAKE_BYTES:
             self._advance()
 
     def _deliver(self, frame: bytes) -> None:
@@ -221,7 +222,7 @@ class StockSource(StreamSource):
 
     _inbox_bytes = 0
     _credit = 0
-    _chunk_bytes = WINDOW_BYTES // 16
+    _chunk_bytes = _TAKE_BYTES
 
     async def place(self, start: Position) -> None:
         self.bounds = await offsets.bounds(self.connection, self.stream)
@@ -240,9 +241,9 @@ class StockSource(StreamSource):
     def _buffered(self, change_bytes: int) -> None:
         """Credit counts chunks, whatever their size, so it follows the size of recent ones."""
         self._inbox_bytes += change_bytes
-        self.connection.pause(self._inbox_bytes > 2 * WINDOW_BYTES)
-        wanted = min(max(WINDOW_BYTES // self._chunk_bytes, 2), _CHUNKS_MAX)
-        if self._inbox_bytes < WINDOW_BYTES and self._credit <= wanted * 3 // 4:
+        self.connection.pause(self._inbox_bytes > 2 * self._window_bytes)
+        wanted = min(max(self._window_bytes // self._chunk_bytes, 2), _CHUNKS_MAX)
+        if self._inbox_bytes < self._window_bytes and self._credit <= wanted * 3 // 4:
             self.connection.send(credit_frame(0, wanted - self._credit))
             self._credit = wanted
 
@@ -278,10 +279,20 @@ async def open_source(
 ) -> StreamSource:
     connection = await attempt.stream_leader(address, stream, "read")
     if not connection.is_tailrace:
-        return StockSource(link, attempt, connection, stream)
+        return StockSource(link, attempt, connection, stream, address.window_bytes)
     link.row.cursor = link.row.cursor or _cursor_name(link, address)
     cursor = Leftover("cursor", link.row.cursor, stream, uris, address.uri.vhost, link.setter)
-    return TailraceSource(link, attempt, connection, stream, cursor, holds)
+    return TailraceSource(link, attempt, connection, address.window_bytes, cursor, holds)
+
+
+async def watch_stream(link: Link, attempt: Attempt, address: Address, stream: str) -> None:
+    connection = await attempt.stream_leader(address, stream, "read")
+
+    async def lag() -> int | None:
+        first, end = await offsets.bounds(connection, stream)
+        return max(0, end - (first if link.row.position is None else link.row.position))
+
+    await link.keep_lag(lag)
 
 
 def _cursor_name(link: Link, address: Address) -> str:
