@@ -8,6 +8,7 @@ import shutil
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Final, NamedTuple, NoReturn, Protocol
@@ -17,6 +18,7 @@ from .page_cache import PageCacheGauge, has_byte
 
 _PARTS_PER_WRITE_MAX: Final = 1024  # IOV_MAX
 _FILES_OPEN_MAX: Final = 128
+_FILES_PER_THREAD: Final = 8
 _SPARE_DESCRIPTORS: Final = 8
 _INODES_FREE_MIN: Final = 64
 _SECTOR_BYTES: Final = 4096
@@ -71,6 +73,9 @@ class Disk(Protocol):
         """Create a folder unless it exists."""
 
     def sync_folder(self, path: str) -> None: ...
+
+    def at_once(self, work: Callable[[str], None], paths: Sequence[str]) -> None:
+        """Do `work` for each path in any order, overlapping the waits for the device. Nothing runs on afterwards."""
 
     def names(self, path: str) -> list[str]:
         """The sorted names in a folder; none if it is missing."""
@@ -277,6 +282,18 @@ class LocalDisk:
 
     def sync_folder(self, path: str) -> None:
         self._with_descriptor(lambda: _sync_folder(path or ".", self._root))
+
+    def at_once(self, work: Callable[[str], None], paths: Sequence[str]) -> None:
+        def share(number: int) -> None:
+            for path in paths[number::count]:
+                work(path)
+
+        count = max(1, min(len(paths), self._files_max // _FILES_PER_THREAD))
+        # Threads of its own, so that a commit never queues behind a checkpoint.
+        with ThreadPoolExecutor(count) as threads:
+            others = threads.map(share, range(1, count))
+            share(0)
+            list(others)
 
     def names(self, path: str) -> list[str]:
         try:

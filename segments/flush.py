@@ -28,13 +28,13 @@ def _write_and_sync(disk: Disk, flushes: list[Flush]) -> None:
         except FileNotFoundError:  # A log has no folder until its first write.
             disk.make_folder(log_folder(flush.log_id))
             disk.write(flush.path, flush.position, flush.parts)
-    folders: dict[str, None] = {}
-    for flush in flushes:
-        if flush.sync:
-            disk.sync(flush.path)
-            if flush.position == 0:
-                folders[log_folder(flush.log_id)] = None
-    for folder in folders:
-        disk.sync_folder(folder)
-    if folders:
-        disk.sync_folder(LOGS_FOLDER)
+    files = dict.fromkeys(each.path for each in flushes if each.sync)
+    folders = dict.fromkeys(log_folder(each.log_id) for each in flushes if each.sync and each.position == 0)
+
+    def sync(path: str) -> None:
+        if path in files:
+            disk.sync(path)
+        else:
+            disk.sync_folder(path)
+
+    disk.at_once(sync, [*files, *folders, LOGS_FOLDER] if folders else [*files])

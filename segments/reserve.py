@@ -38,7 +38,7 @@ class Reserve:
             disk.remove,
         )
         self.allocate, self.free_bytes, self.close = disk.allocate, disk.free_bytes, disk.close
-        self.in_bulk = disk.in_bulk
+        self.in_bulk, self.at_once = disk.in_bulk, disk.at_once
 
     def keep(self, wanted: int) -> None:
         """Hold at least `wanted` bytes, or as many as the disk has."""

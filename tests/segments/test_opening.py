@@ -1,6 +1,9 @@
 """What a store refuses to open, and what it mends by itself."""
 
+import contextlib
+import errno
 import struct
+import threading
 from random import Random
 
 import pytest
@@ -119,3 +122,18 @@ def test_a_log_that_is_not_durable_is_never_journaled_and_is_gone_at_the_next_st
     store.checkpoint()
     assert open_store(disk, Random(0)).state.logs == {}
     assert disk.names("logs") == []
+
+
+def test_syncs_overlap_and_a_failure_of_any_is_raised(tmp_path):
+    meeting = threading.Barrier(3, timeout=20)
+
+    def work(path):
+        meeting.wait()
+        if path == "bad":
+            raise OSError(errno.EIO, "the device failed")
+
+    with contextlib.closing(LocalDisk(tmp_path)) as disk:
+        disk.at_once(work, ["a", "b", "c"])
+        for paths in ["bad", "b", "c"], ["a", "b", "bad"]:
+            with pytest.raises(OSError, match="the device failed"):
+                disk.at_once(work, paths)

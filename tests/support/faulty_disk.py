@@ -165,6 +165,10 @@ class FaultyDisk:
     def in_bulk(self, extents):
         return contextlib.nullcontext()
 
+    def at_once(self, work, paths):
+        for path in paths:
+            work(path)
+
     def write(self, path, position, parts):
         self._step("write", path)
         folder, name = self._parent(path)
