@@ -29,7 +29,6 @@ HTTP_LARGE_BODIES_MAX: Final = 4
 HTTP_SESSIONS_PER_USER_MAX: Final = 100  # One more login ends the oldest.
 NOTE_BYTES_MAX: Final = 16 * 2**10  # The annotations that AMQP 1.0 consumers have added to one message.
 NOTES_BYTES_MAX: Final = 16 * 2**20  # What one AMQP 1.0 disposition adds to all its messages together.
-LINKS_MAX: Final = 4096  # In one AMQP 1.0 session.
 LINK_NAME_BYTES_MAX: Final = 1024
 PARKED_BYTES_MAX: Final = 16 * 2**20  # Sent on one AMQP 1.0 connection in an alarm. Then it is no longer read from.
 FILTER_FIELDS_MAX: Final = 32  # In the property filters of one AMQP 1.0 link.

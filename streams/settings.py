@@ -47,6 +47,8 @@ class Settings:
     amqp_frame_bytes_max: int = 131072
     amqp_heartbeat_seconds: int = 60
     channel_max: int = 2047
+    sessions_per_connection_max: int = 64
+    links_per_session_max: int = 256
     consumer_timeout_ms: int = 1_800_000
     default_queue_type: str = "classic"
 

@@ -2,6 +2,7 @@
 
 # Compiled with mypyc.
 
+from collections.abc import Callable
 from typing import Final
 
 from mypy_extensions import i64
@@ -16,7 +17,6 @@ from ...protocol.errors import PeerError
 from ...protocol.limits import NAME_BYTES_MAX
 from ...streams.errors import PreconditionFailedError
 from ..message import AMQP10, COPIED, Message, join_address
-from ..publisher import Publisher
 
 _KEPT: Final = frozenset([X_KEPT])
 _ADDRESSES_MAX: Final = 1024
@@ -25,8 +25,8 @@ _ADDRESSES_MAX: Final = 1024
 class Arrivals:
     """Use one object for many messages."""
 
-    def __init__(self, publisher: Publisher) -> None:
-        self._publisher = publisher
+    def __init__(self, check_user_id: Callable[[bytes], object]) -> None:
+        self._check_user_id = check_user_id
         self._found = Sections()
         self._fields = Fields()
         self._addresses: dict[bytes, bytes] = {}
@@ -41,6 +41,8 @@ class Arrivals:
         try:
             if not found.scan(payload, 0, len(payload)):
                 raise PeerError("The message is not a run of AMQP 1.0 sections.")
+            if not found.body_kind:
+                raise PeerError("The message has no body section.")
             message = Message(address, b"", payload)
             message.flags = AMQP10
             if found.header >= 0:
@@ -63,7 +65,7 @@ class Arrivals:
         user_id = found.text(fields.skip())
         if user_id:  # Proton sends an empty one for none.
             try:
-                self._publisher.check_user_id(user_id)
+                self._check_user_id(user_id)
             except PreconditionFailedError as error:
                 raise ConditionError(Condition.UNAUTHORIZED_ACCESS, str(error)) from None
         if not is_keyed:

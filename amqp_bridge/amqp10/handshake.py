@@ -73,7 +73,7 @@ class Handshake:
             raise ConditionError(Condition.NOT_ALLOWED, f"idle-time-out must be at least {_IDLE_MS_MIN} ms")
         connection.container_id = theirs.container_id
         connection.client_properties = table_to_amqp091(theirs.properties or {})
-        connection.channel_max = min(theirs.channel_max, settings.channel_max or 0xFFFF)
+        connection.channel_max = min(theirs.channel_max, settings.sessions_per_connection_max - 1)
         connection.sent_frame_bytes_max = min(theirs.max_frame_size, settings.amqp_frame_bytes_max)
         connection.inlet.frame_bytes_max = settings.amqp_frame_bytes_max
         connection.peer_idle_seconds = theirs.idle_time_out / 1000

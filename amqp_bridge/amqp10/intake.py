@@ -34,7 +34,7 @@ class Gate:
     def __init__(self, connection: Connection, publisher: Publisher) -> None:
         self.connection = connection
         self.publisher = publisher
-        self.arrivals = Arrivals(publisher)
+        self.arrivals = Arrivals(publisher.check_user_id)
         self.message_bytes_max: int = connection.broker.settings.message_bytes_max
         self.allowance = Allowance(connection, 2 * self.message_bytes_max)
         self.is_alarmed = False

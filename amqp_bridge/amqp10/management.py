@@ -1,8 +1,8 @@
 """RabbitMQ's management link: requests in the manner of HTTP, which declare, bind, purge and delete."""
 
 from collections import deque
-from collections.abc import Callable
-from typing import Any, Final
+from collections.abc import Awaitable, Callable
+from typing import Any, Final, NamedTuple
 from urllib.parse import parse_qsl, quote, unquote
 
 from ...protocol.amqp091.tables import Table
@@ -24,7 +24,8 @@ from ..ports import Consumer, Delivery, Source
 from ..queues.queue import Queue
 from ..session import Session, counts
 
-_Response = tuple[int, Value]
+type _Response = tuple[int, Value]
+_DONE: Final = (204, None)
 _QUEUE: Final = {"durable": True, "exclusive": False, "auto_delete": False, "arguments": {}}
 _EXCHANGE: Final = {"type": "direct", "durable": True, "auto_delete": False, "internal": False, "arguments": {}}
 _BINDING: Final = {
@@ -34,6 +35,15 @@ _BINDING: Final = {
     "binding_key": "",
     "arguments": {},
 }
+
+
+class _Request(NamedTuple):
+    session: Session
+    subject: str
+    """What stands for the `*` of the operation's path, still percent-encoded."""
+    query: str
+    body: Value
+    is_open: Callable[[], bool]
 
 
 class _StatusError(Exception):
@@ -107,37 +117,11 @@ async def respond(session: Session, payload: bytes, is_open: Callable[[], bool])
 
 async def _dispatch(session: Session, method: str, target: str, body: Value, is_open: Callable[[], bool]) -> _Response:
     path, _, query = target.partition("?")
-    match method, path.split("/"):
-        case "GET", ["", "queues", name]:
-            return _get_queue(session, _name(name))
-        case "PUT", ["", "queues", name]:
-            return await _declare_queue(session, _name(name), _fields(body, _QUEUE), is_open)
-        case "DELETE", ["", "queues", name]:
-            return 200, {"message_count": Ulong(session.delete_queue(_name(name)))}
-        case "DELETE", ["", "queues", name, "messages"]:
-            if not isinstance(queue := session.find(_name(name), "read"), Queue):
-                raise _StatusError(400, f"purge not supported by {queue.title}")
-            return 200, {"message_count": Ulong(queue.purge())}
-        case "PUT", ["", "exchanges", name]:
-            fields = _fields(body, _EXCHANGE)
-            try:
-                matcher_type(kind := fields.pop("type"))
-            except BrokerError as error:
-                raise _StatusError(400, str(error)) from None
-            session.declare_exchange(_exchange(session, _name(name), True), kind, **fields)
-        case "DELETE", ["", "exchanges", name]:
-            session.delete_exchange(_exchange(session, _name(name), False))
-        case "POST", ["", "bindings"]:
-            _bind(session, _fields(body, _BINDING))
-        case "GET", ["", "bindings"]:
-            return 200, [_show_binding(each) for each in _bindings(session, dict(parse_qsl(query, True)))]
-        case "DELETE", ["", "bindings", parts]:
-            _unbind(session, {key: _name(text) for key, _, text in (part.partition("=") for part in parts.split(";"))})
-        case "PUT", ["", "auth", "tokens"]:
-            pass  # No login backend has secrets that expire.
-        case _:
-            raise _StatusError(400, f"there is no operation {method[:20]} {path[:200]}")
-    return 204, None
+    parts = path.split("/")
+    pattern = "/".join([*parts[:2], "*", *parts[3:]]) if len(parts) > 2 and parts[1] != "auth" else path
+    if (operation := OPERATIONS.get(f"{method} {pattern}")) is None:
+        raise _StatusError(400, f"there is no operation {method[:20]} {path[:200]}")
+    return await operation(_Request(session, "".join(parts[2:3]), query, body, is_open))
 
 
 def _name(quoted: str) -> str:
@@ -160,10 +144,10 @@ def _fields(body: Value, defaults: dict[str, Any]) -> dict[str, Any]:
     return fields | {"arguments": table_to_amqp091(fields["arguments"])}
 
 
-def _exchange(session: Session, name: str, may_exist: bool) -> str:
-    if not name:
+def _exchange(request: _Request, may_exist: bool) -> str:
+    if not (name := _name(request.subject)):
         raise _StatusError(403, "operation not permitted on the default exchange")
-    _refuse_reserved(name, may_exist and name in session.vhost.router.exchanges)
+    _refuse_reserved(name, may_exist and name in request.session.vhost.router.exchanges)
     return name
 
 
@@ -172,22 +156,54 @@ def _refuse_reserved(name: str, exists: bool) -> None:
         raise _StatusError(403, f"'{name}' starts with reserved prefix 'amq.'")
 
 
-def _get_queue(session: Session, name: str) -> _Response:
+async def _get_queue(request: _Request) -> _Response:
+    session, name = request.session, _name(request.subject)
     if name not in session.vhost.destinations and session.host.has_target(name):
         flags = {"durable": False, "auto_delete": True, "exclusive": True}
         return 200, _show(session, name, "rabbit_volatile_queue", (0, 1), {}) | flags
     return 200, _show_queue(session, session.vhost.destination(name))
 
 
-async def _declare_queue(session: Session, name: str, fields: dict[str, Any], is_open: Callable[[], bool]) -> _Response:
+async def _declare_queue(request: _Request) -> _Response:
+    session, name, fields = request.session, _name(request.subject), _fields(request.body, _QUEUE)
     if not name:
         raise _StatusError(400, "declare queue with empty name not allowed")
     _refuse_reserved(name, False)
     start = await session.source_start(name, fields["arguments"])
-    if not is_open():
+    if not request.is_open():
         raise _StatusError(400, "the session has ended")
     status = 200 if name in session.vhost.destinations else 201
     return status, _show_queue(session, session.declare_queue(name, source_start=start, **fields))
+
+
+async def _delete_queue(request: _Request) -> _Response:
+    return 200, {"message_count": Ulong(request.session.delete_queue(_name(request.subject)))}
+
+
+async def _purge_queue(request: _Request) -> _Response:
+    if not isinstance(queue := request.session.find(_name(request.subject), "read"), Queue):
+        raise _StatusError(400, f"purge not supported by {queue.title}")
+    return 200, {"message_count": Ulong(queue.purge())}
+
+
+async def _declare_exchange(request: _Request) -> _Response:
+    fields = _fields(request.body, _EXCHANGE)
+    try:
+        matcher_type(kind := fields.pop("type"))
+    except BrokerError as error:
+        raise _StatusError(400, str(error)) from None
+    request.session.declare_exchange(_exchange(request, True), kind, **fields)
+    return _DONE
+
+
+async def _delete_exchange(request: _Request) -> _Response:
+    request.session.delete_exchange(_exchange(request, False))
+    return _DONE
+
+
+async def _renew_token(request: _Request) -> _Response:
+    """No login backend has secrets that expire, so as with RabbitMQ's own users there is nothing to change."""
+    return _DONE
 
 
 def _show_queue(session: Session, destination: Destination) -> dict[str, Value]:
@@ -220,11 +236,13 @@ def _ends(source: str, queue: str | None, exchange: str | None) -> tuple[str, st
     return _checked(source), _checked(queue or exchange or ""), not queue
 
 
-def _bind(session: Session, fields: dict[str, Any]) -> None:
+async def _bind(request: _Request) -> _Response:
+    fields = _fields(request.body, _BINDING)
     source, destination, to_exchange = _ends(
         fields["source"], fields["destination_queue"], fields["destination_exchange"]
     )
-    session.bind(source, destination, fields["binding_key"], fields["arguments"], to_exchange=to_exchange)
+    request.session.bind(source, destination, fields["binding_key"], fields["arguments"], to_exchange=to_exchange)
+    return _DONE
 
 
 def _bindings(session: Session, parts: dict[str, str]) -> list[Binding]:
@@ -233,13 +251,20 @@ def _bindings(session: Session, parts: dict[str, str]) -> list[Binding]:
     return [each for each in found if (each.source, each.key) == (source, parts.get("key", ""))]
 
 
-def _unbind(session: Session, parts: dict[str, str]) -> None:
+async def _list_bindings(request: _Request) -> _Response:
+    return 200, [_show_binding(each) for each in _bindings(request.session, dict(parse_qsl(request.query, True)))]
+
+
+async def _unbind(request: _Request) -> _Response:
+    session = request.session
+    parts = {key: _name(text) for key, _, text in (part.partition("=") for part in request.subject.split(";"))}
     source, destination, to_exchange = _ends(parts.get("src", ""), parts.get("dstq"), parts.get("dste"))
     key = parts.get("key", "")
     session.check_binding(source, destination, key, to_exchange)
     for binding in _bindings(session, parts):
         if _arguments_mark(binding) == parts.get("args", ""):
             session.unbind(source, destination, key, binding.arguments, to_exchange=to_exchange)
+    return _DONE
 
 
 def _arguments_mark(binding: Binding) -> str:
@@ -257,3 +282,17 @@ def _show_binding(binding: Binding) -> Value:
         "arguments": table_to_amqp10(binding.arguments),
         "location": f"/bindings/{path};args={_arguments_mark(binding)}",
     }
+
+
+OPERATIONS: Final[dict[str, Callable[[_Request], Awaitable[_Response]]]] = {
+    "GET /queues/*": _get_queue,
+    "PUT /queues/*": _declare_queue,
+    "DELETE /queues/*": _delete_queue,
+    "DELETE /queues/*/messages": _purge_queue,
+    "PUT /exchanges/*": _declare_exchange,
+    "DELETE /exchanges/*": _delete_exchange,
+    "GET /bindings": _list_bindings,
+    "POST /bindings": _bind,
+    "DELETE /bindings/*": _unbind,
+    "PUT /auth/tokens": _renew_token,
+}

@@ -238,8 +238,8 @@ class Outlet(Ledger):
             link.unacknowledged -= 1
         return delivery
 
-    def remove(self, links: list[Outbound]) -> None:
-        """What they hold goes back to its queues."""
+    def remove(self, links: list[Outbound], has_failed: bool) -> None:
+        """What they hold goes back to its queues, with `has_failed` as an attempt that counts in the header."""
         for link in links:
             del self.links[link.handle]
             link.is_failing = True
@@ -249,8 +249,8 @@ class Outlet(Ledger):
             self.touch(link.source)
         if any(link.unacknowledged > 0 for link in links):
             leaving = set(links)
-            tags = self.tags_between(0, self.next_tag)
-            self._give_back([tag for tag in tags if self.unacknowledged[tag].consumer in leaving], False, False, {})
+            tags = [tag for tag in self.tags_between(0, self.next_tag) if self.unacknowledged[tag].consumer in leaving]
+            self._give_back(tags, False, has_failed, {})
 
     def wake(self) -> None:
         super().wake()

@@ -10,7 +10,7 @@ from ...protocol.amqp10.addresses import MANAGEMENT
 from ...protocol.amqp10.errors import Condition, ConditionError, SessionError
 from ...protocol.amqp10.window import WINDOW_FRAMES, Window
 from ...protocol.errors import PeerError
-from ...protocol.limits import LINK_NAME_BYTES_MAX, LINKS_MAX
+from ...protocol.limits import LINK_NAME_BYTES_MAX
 from ...streams.destination import Destination
 from ...streams.errors import AccessRefusedError, BrokerError
 from ..reply_to import Mailbox
@@ -71,7 +71,7 @@ class Amqp10Session:
         self.intake = Intake(gate, self.window, self.fail_link)
         self.outlet = Outlet(connection, self.window, connection.writer, self.fail_link)
         self.halves = Halves(gate, self.intake, self.outlet)
-        self.handle_max = min(begin.handle_max, LINKS_MAX - 1)
+        self.handle_max = min(begin.handle_max, connection.broker.settings.links_per_session_max - 1)
         self._replies: dict[str, Replies] = {}
         """By link name, where the answers of each management link pair go."""
         self._say(p.Begin(number, 0, WINDOW_FRAMES, WINDOW_FRAMES, self.handle_max))
@@ -172,7 +172,7 @@ class Amqp10Session:
 
     def detach(self, detach: p.Detach) -> None:
         if detach.handle in self.links:
-            self._remove([detach.handle])
+            self._remove([detach.handle], False)
             self.outlet.wake()
             self.connection.send_after_commit(p.encode_frame(self.number, p.Detach(detach.handle, detach.closed)))
         else:
@@ -182,15 +182,15 @@ class Amqp10Session:
     def fail_link(self, handle: int, error: Exception) -> None:
         if handle in self.links:
             _logger.info("Detaching link %d of session %d of %s: %s", handle, self.number, self.connection.name, error)
-            self._remove([handle])
+            self._remove([handle], False)
             self.halves.detaching.add(handle)
             self.intake.seal(p.encode_frame(self.number, p.Detach(handle, True, error_for(error))))
             self.connection.commits.turns.soon(self.outlet.wake)
 
-    def _remove(self, handles: list[int]) -> None:
+    def _remove(self, handles: list[int], has_failed: bool) -> None:
         links = [self.links.pop(handle) for handle in handles]
         outbound = [self.outlet.links[handle] for handle in handles if handle in self.outlet.links]
-        self.outlet.remove(outbound)
+        self.outlet.remove(outbound, has_failed)
         for each in outbound:
             if each.form == FINISHED:
                 del self._replies[each.tag]
@@ -201,7 +201,7 @@ class Amqp10Session:
 
     def close(self) -> None:
         """Call `outlet.wake` afterwards, so that others get what this session held."""
-        self._remove(list(self.links))
+        self._remove(list(self.links), True)
 
     def check_rights(self) -> None:
         for link in self.consumers:

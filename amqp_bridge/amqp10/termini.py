@@ -105,7 +105,7 @@ class Termini:
             return Reading(found.dispatcher, name, {}, reply)
         assert isinstance(found, Stream)
         properties = PropertyFilter()
-        arguments, applied = _read_filters(source.filter or {}, properties)
+        arguments, applied = read_filters(source.filter or {}, properties)
         reply.distribution_mode, reply.filter = reply.distribution_mode and "copy", applied or None
         return Reading(EntrySource(found, properties), name, arguments, reply)
 
@@ -114,6 +114,7 @@ class Termini:
         if address.key is None or (address.exchange and address.is_current):
             raise ConditionError(Condition.INVALID_FIELD, f"bad address '{source.address}': a source is /queues/NAME")
         if not address.exchange:
+            self._session.check("read", "queue", address.key)
             self._declare_if_missing(address, source)
             return address.key
         name = self._declare_temporary("amq.gen-").name
@@ -134,7 +135,7 @@ class Termini:
         return self._temporary
 
 
-def _read_filters(filters: dict[Any, Any], properties: PropertyFilter) -> tuple[Table, dict[Any, Any]]:
+def read_filters(filters: dict[Any, Any], properties: PropertyFilter) -> tuple[Table, dict[Any, Any]]:
     """Return the consumer's arguments and the filters that are applied. The others are left out (part 3.5.3)."""
     arguments: Table = {}
     applied = {}

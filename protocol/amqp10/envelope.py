@@ -121,7 +121,7 @@ class Envelope:
             write_compound(out, MAP8, 2 * self._count, self._annotations.getvalue())
         if not found.is_amqp:
             write_data(out, data)
-        elif found.is_in_order and found.body_kind:
+        elif found.is_bare_last and found.body_kind:
             out.write(data[found.bare_start :])
         else:
             _write_section(out, sections.PROPERTIES, data, found.properties)

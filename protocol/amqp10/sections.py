@@ -96,7 +96,7 @@ class Sections:
 
     The five sections before the body and the footer are given by the position of their value, or -1 if absent.
     `body_kind` is DATA, SEQUENCE, VALUE or 0, and `body_start:body_end` spans those sections, descriptors included.
-    If the sections are in the order of the specification, the bare message starts at `bare_start`.
+    If `is_bare_last`, no header or annotations follow the bare message, which starts at `bare_start`.
     """
 
     def __init__(self) -> None:
@@ -107,7 +107,7 @@ class Sections:
         self.start = start
         self.end = end
         self.is_amqp = False
-        self.is_in_order = True
+        self.is_bare_last = True
         self.bare_start = start
         self.header: i64 = -1
         self.delivery_annotations: i64 = -1
@@ -156,9 +156,9 @@ class Sections:
                 return False
             else:
                 self._note(section, value)
-            if seen >= 2 * bit:
-                self.is_in_order = False
             if section < PROPERTIES:
+                if position != self.bare_start:
+                    self.is_bare_last = False
                 self.bare_start = after
             seen |= bit
             position = after

@@ -97,6 +97,7 @@ RICH = {
 def opening(side):
     opened = side.peer.opened
     yield opened.offered_capabilities, opened.max_frame_size, opened.idle_time_out, opened.properties["product"]
+    yield opened.channel_max, side.peer.begun.handle_max
     yield {"PLAIN", "ANONYMOUS"} <= set(side.peer.mechanisms)
     yield side.dial(handshake=False).log_in("ANONYMOUS", b"")
     unsecured = side.dial(handshake=False)
@@ -116,6 +117,7 @@ def messages(side, kind):
         encode_message(Message([{"k": [1, None]}], VALUE, header={"durable": True})),
         encode_message(Message([[1], ["a"]], SEQUENCE, header={"durable": False, "delivery_count": 3})),
         b"\x00\x53\x73\xd0\0\0\0\x0a\0\0\0\x01\xb1\0\0\0\x01i\x00\x53\x75\xb0\0\0\0\x04wide",
+        b"\x00\x53\x77\xa1\x0abody first\x00\x53\x73\xc0\x04\x01\xa1\x01i",
     ]
     for payload in payloads:
         peer.transfer(sender, payload)
@@ -177,6 +179,37 @@ def leaving(side, kind):
         eventually(lambda: peer.request("GET", address)[1]["consumer_count"] == 0)
     peer.receiver(address, settled=True)
     yield sorted((got.text, got.transfer.settled) for got in peer.take(2))
+
+
+@scenario()
+def a_message_that_no_consumer_survives(side):
+    peer, dead = side.peer, side.peer.declare(side.name + ".dead")
+    address = side.queue(
+        "quorum", delivery_limit=3, dead_letter_exchange="", dead_letter_routing_key=side.name + ".dead"
+    )
+    peer.publish(address, "poison")
+    for leave in (Peer.__exit__, lambda it: it.detach(0), lambda it: it.call(p.End(), p.End), Peer.__exit__):
+        other = side.dial()
+        other.receiver(address, 1)
+        yield envelope(other.take())
+        leave(other)
+    peer.receiver(dead)
+    yield envelope(peer.take())[1]
+
+
+@scenario("classic", "quorum")
+def single_active_consumer(side, kind):
+    peer, address, other = side.peer, side.queue(kind, single_active_consumer=True), side.dial()
+    peer.drain(first := peer.receiver(address, 0))
+    second = other.receiver(address, 0)
+    peer.publish(address, *"abc")
+    other.flow(second, 5, echo=True)
+    other.wait(p.Flow, handle=second)
+    peer.flow(first, 1)
+    peer.settle(got := peer.take(), p.Accepted())
+    yield got.text, len(other.inbox)
+    peer.detach(first)
+    yield [got.text for got in other.take(2)]
 
 
 @scenario()
@@ -258,6 +291,10 @@ def refusals(side):
     yield "transaction", side.attempt(lambda peer: peer.sender(target=p.Coordinator()))
     for sections in ({"properties": {"user_id": b"other"}}, {"annotations": {"x-cc": 1}}):
         yield side.attempt(lambda peer, parts=sections: (peer.send(peer.sender(address), **parts), peer.wait(NOTHING)))
+    yield (
+        "no body",
+        side.attempt(lambda peer: (peer.transfer(peer.sender(address), b"\0\x53\x73\x45"), peer.wait(NOTHING))),
+    )
     yield "flow", side.attempt(lambda peer: (peer.flow(9, 1), peer.wait(NOTHING)))
     yield "transfer", side.attempt(lambda peer: peer.send(9))
     yield "to", side.attempt(lambda peer: (peer.transfer(peer.sender(), encoded(), settled=True), peer.wait(NOTHING)))
@@ -378,6 +415,7 @@ def management(side):
         ("GET", listing),
         ("POST", "/bindings", binding | {"arguments": {"k": "v"}}),
         ("DELETE", queue + "/messages"),
+        ("PUT", "/auth/tokens", b"token"),
     ]:
         status, body = side.peer.request(*request)
         if isinstance(body, dict):

@@ -36,7 +36,7 @@ MALFORMED = {
     "no session": (p.encode_frame(5, p.Transfer(0)), "amqp:illegal-state"),
     "late sasl": (p.encode_frame(0, p.SaslInit("PLAIN")), "amqp:illegal-state"),
     "handle in use": (p.encode_frame(0, p.Attach("x", 0, p.SENDER)), "amqp:session:handle-in-use"),
-    "too many links": (p.encode_frame(0, p.Attach("x", limits.LINKS_MAX, p.SENDER)), "amqp:connection:framing-error"),
+    "too many links": (p.encode_frame(0, p.Attach("x", 256, p.SENDER)), "amqp:connection:framing-error"),
 }
 
 

@@ -16,6 +16,9 @@ from librt.strings import BytesWriter
 from support.faulty_disk import FaultyDisk
 from support.stream_client import CODECS, sub_batch
 from support.stream_peer import FIRST, publish_frame
+from tailrace.amqp_bridge import formats
+from tailrace.amqp_bridge.amqp10.arrivals import Arrivals
+from tailrace.amqp_bridge.amqp10.termini import read_filters
 from tailrace.amqp_bridge.links.address import parse_address
 from tailrace.amqp_bridge.message import DIED, Message, join_address
 from tailrace.amqp_bridge.queues.deaths import dead_letter
@@ -230,11 +233,14 @@ def amqp10_frames(data):
     position, fields = 0, amqp10_framing.Fields()
     while 0 <= (end := amqp10_framing.frame_end(data, position, 4096)) <= len(data):
         if (start := amqp10_framing.body_start(data, position)) < end:
-            fields.open_body(data, start, end)
+            code = fields.open_body(data, start, end)
             for read in (fields.number, fields.flag, fields.encoded) * 4:
                 with suppress(PeerError):
                     read()
-            accepted(performatives.encode, performatives.decode_body(data[start:end])[0])
+            body, payload = performatives.decode_body(data[start:end])
+            assert code in (0, body.descriptor[0])
+            assert payload == data[fields.end : end]
+            accepted(performatives.encode, body)
         position = end
 
 
@@ -273,6 +279,43 @@ def amqp10_envelope(data):
     envelope.open(envelope.stored(), frozenset())
     delivered = envelope.delivered(False, 1)
     assert Sections().scan(delivered, 0, len(delivered))
+
+
+@parser(
+    PeerError,
+    *MESSAGES,
+    amqp10_message.encode_message(
+        amqp10_message.Message([b"body"], header={"ttl": 5}, annotations={"x-cc": ["k"]}, footer={"x-sum": 1})
+    ),
+)
+def amqp10_published(data):
+    """A publish only scans the sections. Whatever passes must later be delivered, convert and die without an error."""
+    arrivals, writer, found = Arrivals(len), formats.Amqp10Writer(), Sections()
+    message = arrivals.message(data, join_address("x", "k"), True)
+    dead = accepted(dead_letter, message, "q", "expired", "dead", None, 0)
+    dead.would_cycle("q")
+    found.scan(data, 0, len(data))
+    for each in (message, accepted(formats.with_annotations, message, {"x-why": 1}), dead.message):
+        accepted(formats.properties_of, each)
+        for sent in (accepted(writer.entry, each), accepted(writer.delivery, each, True, 1)):
+            assert sent.endswith(data[found.bare_start :]) or not found.is_bare_last
+    arrivals.message(data, b"\1x", False)
+    with suppress(PeerError):
+        arrivals.message(data, b"", False)
+
+
+@parser(
+    PeerError,
+    amqp10.encode({"offset": types.Described(types.Symbol("rabbitmq:stream-offset-spec"), "first")}) + MESSAGES[0],
+    amqp10.encode({"a": types.Described(0x173, {"message-id": "&p:i"}), "b": types.Described(0x174, {"n": 1})})
+    + MESSAGES[1],
+)
+def amqp10_filters(data):
+    """A link's filters, and then a stream's entry."""
+    given, end = amqp10.decode_at(data, 0, len(data))
+    if isinstance(given, dict):
+        tables.encode_table(read_filters(given, wanted := PropertyFilter())[0])
+        accepted(wanted.passes, data[end:])
 
 
 @parser((), *MESSAGES)

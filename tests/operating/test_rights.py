@@ -8,9 +8,13 @@ import pika
 import pytest
 import trio
 
+from support import amqp10
 from support.api import PASSWORD, Api
 from support.stream_peer import FIRST, Peer
+from tailrace.amqp_bridge.amqp10.management import OPERATIONS
 from tailrace.protocol.amqp091 import methods as m
+from tailrace.protocol.amqp10 import performatives as p
+from tailrace.protocol.amqp10.types import Described, Symbol
 from tailrace.protocol.stream import commands as c
 from tailrace.protocol.stream import extension as x
 from tailrace.protocol.stream.commands import Code
@@ -59,6 +63,64 @@ _ALTERNATE = {"alternate-exchange": "exchange"}
 # These act on the connection, or on what it got through one of the above.
 AMQP_FREE = ("Connection", "Channel", "Access", "Confirm", "Tx", "BasicQos", "BasicCancel", "BasicAck", "BasicNack")
 AMQP_FREE += ("BasicReject", "BasicRecover", "BasicReturn", "BasicDeliver", "BasicGetEmpty")
+
+
+def request(operation, subject="", **body):
+    """Raises LookupError if the answer is a refusal."""
+
+    def call(peer):
+        status, text = peer.request(*operation.replace("*", subject).split(), body)
+        if status >= 400:
+            raise LookupError(text)
+
+    return operation, call
+
+
+def attach(role, address=None, **fields):
+    return "attach", lambda peer: (peer.receiver if role == p.RECEIVER else peer.sender)(address, **fields)
+
+
+def send_to(address):
+    def call(peer):
+        if isinstance(outcome := peer.send(peer.sender(), properties={"to": address}), p.Rejected):
+            raise LookupError(outcome.error)
+
+    return "transfer", call
+
+
+_BINDING = {"source": "exchange", "binding_key": "new"}
+# As for 0-9-1, with each operation and its call last.
+AMQP10 = [
+    ("configure", False, *request("PUT /queues/*", "new")),
+    ("configure write read", False, *request("PUT /queues/*", "new", arguments={"x-dead-letter-exchange": "exchange"})),
+    ("configure read", True, *request("PUT /queues/*", "new", arguments={"x-source-stream": "stream"})),
+    ("configure", False, *request("DELETE /queues/*", "queue")),
+    ("read", True, *request("DELETE /queues/*/messages", "queue")),
+    ("configure", False, *request("PUT /exchanges/*", "new")),
+    ("configure write read", False, *request("PUT /exchanges/*", "new", arguments=_ALTERNATE)),
+    ("configure", False, *request("DELETE /exchanges/*", "exchange")),
+    ("write read", True, *request("POST /bindings", destination_queue="queue", **_BINDING)),
+    ("write read", True, *request("POST /bindings", destination_exchange="super", **_BINDING)),
+    ("write read", False, *request("DELETE /bindings/*", "src=exchange;dstq=queue;key=key;args=")),
+    ("write", True, *attach(p.SENDER, "/queues/queue")),
+    ("write", True, *attach(p.SENDER, "/exchanges/exchange/key")),
+    ("write", True, *attach(p.SENDER, "/exchange/exchange")),
+    ("configure write", False, *attach(p.SENDER, "/queue/new")),
+    ("configure write", False, *attach(p.SENDER, target=p.Target(dynamic=True))),
+    ("read", True, *attach(p.RECEIVER, "/queues/queue")),
+    (
+        "read",
+        True,
+        *attach(p.RECEIVER, "/queues/stream", filter={"g": Described(Symbol("tailrace:stream-group"), "g")}),
+    ),
+    ("configure read", False, *attach(p.RECEIVER, "/queue/new")),
+    ("configure write read", True, *attach(p.RECEIVER, "/exchange/exchange/key")),
+    ("configure read", False, *attach(p.RECEIVER, source=p.Source(dynamic=True))),
+    ("write", True, *send_to("/exchanges/exchange/key")),
+    ("write", False, *send_to("/queues/stream")),
+]
+# Look-ups, which RabbitMQ allows to anyone in the virtual host, and an operation on the connection.
+AMQP10_FREE = {"GET /queues/*", "GET /bindings", "PUT /auth/tokens"}
 
 STREAM = [
     (c.Create(1, "new", {}), "configure", False),
@@ -142,6 +204,18 @@ def amqp_code(login, call):
     return 200
 
 
+def amqp10_code(login, call):
+    try:
+        with amqp10.Peer(login) as peer:
+            call(peer)
+            peer.call(p.Close(), p.Close)
+    except amqp10.RefusedError as error:
+        return {"amqp:unauthorized-access": 403, "amqp:not-found": 404}[error.condition]
+    except LookupError:
+        return 404
+    return 200
+
+
 def stream_code(login, command):
     async def ask():
         async with await trio.open_tcp_stream(login.host, login.stream_port) as stream:
@@ -166,18 +240,23 @@ def test_every_operation_has_a_rule():
     assert {name for name in names if not name.endswith("Ok") and not name.startswith(AMQP_FREE)} == {
         row[0].__name__ for row in AMQP
     }
+    assert {*OPERATIONS, "attach", "transfer"} - AMQP10_FREE == {row[2] for row in AMQP10}
     assert {*requests._HANDLERS, c.StoreOffset} - STREAM_FREE == {type(row[0]) for row in STREAM}
 
 
-@pytest.mark.parametrize(("method", "needs", "names_one", "call"), AMQP, ids=[row[0].__name__ for row in AMQP])
-def test_amqp(trial, method, needs, names_one, call):
+@pytest.mark.parametrize(
+    ("code_of", "needs", "names_one", "call"),
+    [pytest.param(amqp_code, *row, id=method.__name__) for method, *row in AMQP]
+    + [pytest.param(amqp10_code, needs, names_one, call, id=title) for needs, names_one, title, call in AMQP10],
+)
+def test_amqp(trial, code_of, needs, names_one, call):
     for lacking in needs.split():
-        assert amqp_code(trial.member(set(RIGHTS) - {lacking}), call) == 403, lacking
+        assert code_of(trial.member(set(RIGHTS) - {lacking}), call) == 403, lacking
     with trial.api.vhost(ELSEWHERE + "-empty") as empty:
         trial.api.put(f"permissions/{empty}/rights-outsider", dict.fromkeys(RIGHTS, ".*"))
-        assert amqp_code(trial.outsider(empty), call) == (404 if names_one else 200)
+        assert code_of(trial.outsider(empty), call) == (404 if names_one else 200)
     assert trial.state() == trial.before
-    assert amqp_code(trial.member(needs.split()), call) == 200
+    assert code_of(trial.member(needs.split()), call) == 200
 
 
 @pytest.mark.parametrize(("command", "needs", "names_one"), STREAM, ids=[type(row[0]).__name__ for row in STREAM])
@@ -193,5 +272,6 @@ def test_stream(trial, command, needs, names_one):
 
 def test_no_protocol_lets_an_outsider_in(trial):
     assert stream_code(trial.outsider(HOME), c.Metadata(1, [])) == Code.VHOST_ACCESS_FAILURE
+    assert amqp10_code(trial.outsider(HOME), print) == 403
     with pytest.raises(pika.exceptions.ProbableAccessDeniedError, match="530"):
         amqp_code(trial.outsider(HOME), print)

@@ -2,6 +2,7 @@
 
 import itertools
 import socket
+from collections import Counter
 from typing import NamedTuple
 
 from tailrace.protocol.amqp10 import frames
@@ -69,7 +70,7 @@ class Peer:
         """The last flow of each link."""
         self.inbox = []
         self.sent = self.received = 0
-        self._counts = {}
+        self._counts = Counter()
         self._parts = []
         self._handles, self._ids = itertools.count(), itertools.count()
         self._management = None

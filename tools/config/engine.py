@@ -38,6 +38,8 @@ KEYS: Final[Fields] = {
     "frame_max": ("amqp_frame_bytes_max", integer(8192, 512 * 2**20)),
     "heartbeat": ("amqp_heartbeat_seconds", integer(0, 65535)),
     "channel_max": ("channel_max", integer(0, 65535)),
+    "session_max_per_connection": ("sessions_per_connection_max", integer(1, 65535)),
+    "link_max_per_session": ("links_per_session_max", integer(1, 2**32 - 1)),
     "consumer_timeout": ("consumer_timeout_ms", integer(1)),
     "default_queue_type": ("default_queue_type", one_of("classic", "quorum", "stream")),
     "prometheus.path": ("metrics_path", url_path),
