@@ -5,6 +5,7 @@
 from collections import deque
 from typing import TYPE_CHECKING, Final
 
+from ..protocol.limits import REPLIES_BYTES_MAX
 from ..streams.errors import PreconditionFailedError
 from .message import Message
 from .ports import Consumer, Delivery, Source, Target
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
     from .host import Host
 
 REPLY_TO: Final = "amq.rabbitmq.reply-to"
-_WAITING_BYTES_MAX: Final = 16 * 2**20
 _MESSAGE_OVERHEAD_BYTES: Final = 512
 
 
@@ -41,7 +41,7 @@ class Mailbox(Source):
         return len(self._waiting)
 
     def has_room(self) -> bool:
-        return self._waiting_bytes < _WAITING_BYTES_MAX
+        return self._waiting_bytes < REPLIES_BYTES_MAX
 
     def put(self, message: Message) -> bool:
         if not self.has_room():

@@ -32,3 +32,6 @@ NOTES_BYTES_MAX: Final = 16 * 2**20  # What one AMQP 1.0 disposition adds to all
 LINK_NAME_BYTES_MAX: Final = 1024
 PARKED_BYTES_MAX: Final = 16 * 2**20  # Sent on one AMQP 1.0 connection in an alarm. Then it is no longer read from.
 FILTER_FIELDS_MAX: Final = 32  # In the property filters of one AMQP 1.0 link.
+REPLIES_BYTES_MAX: Final = 16 * 2**20  # Waiting for one direct reply-to consumer.
+REMOTE_FRAME_BYTES_MAX: Final = 2**30  # From another broker, whose chunks are not bound by the negotiated frame size.
+REMOTE_BODY_BYTES_MAX: Final = 512 * 2**20  # From another broker over AMQP. RabbitMQ's highest setting.

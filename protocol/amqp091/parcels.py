@@ -8,10 +8,10 @@ from librt.strings import BytesWriter, read_u16_be, read_u32_be, read_u64_be
 from mypy_extensions import i64
 
 from ..errors import PeerError
+from ..limits import REMOTE_BODY_BYTES_MAX
 from .frames import BASIC_DELIVER, BODY, HEADER, HEARTBEAT, METHOD, frame_end, write_content, write_publish
 
 _BASIC_RETURN: Final = 0x003C0032
-_BODY_BYTES_MAX: Final = 512 * 2**20  # RabbitMQ's highest setting.
 _OBJECT_BYTES: Final = 200
 _HEADERS: Final = 0x2000
 _DELIVERY_MODE: Final = 0x1000
@@ -82,7 +82,7 @@ class Inbound:
             raise PeerError("content came without a method")
         if kind == HEADER and self._missing < 0 and end - start >= 14:
             size = int(read_u64_be(data, start + 4))
-            if size > _BODY_BYTES_MAX:
+            if size > REMOTE_BODY_BYTES_MAX:
                 raise PeerError(f"a message has {size} bytes")
             self._missing = size
             parcel.properties = data[start + 12 : end]

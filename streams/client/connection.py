@@ -11,7 +11,7 @@ import trio
 
 from ... import __version__
 from ...protocol.errors import PeerError
-from ...protocol.limits import HANDSHAKE_FRAME_BYTES_MAX, HANDSHAKE_SECONDS
+from ...protocol.limits import HANDSHAKE_FRAME_BYTES_MAX, HANDSHAKE_SECONDS, REMOTE_FRAME_BYTES_MAX
 from ...protocol.stream import commands as c
 from ...protocol.stream.codec import decode_from_server, encode
 from ...protocol.stream.commands import Code, Key
@@ -23,7 +23,6 @@ from .uri import Uri
 REQUEST_SECONDS: Final = 60.0
 GOODBYE_SECONDS: Final = 2.0
 _RECEIVE_BYTES: Final = 2**18
-_INBOUND_FRAME_BYTES_MAX: Final = 2**30  # A broker's chunks are not bound by the negotiated frame size.
 
 
 class Connection(trio.abc.AsyncResource):
@@ -166,7 +165,7 @@ class Connection(trio.abc.AsyncResource):
         position = 0
         while len(data) - position >= 4 and self.failure is None:
             size = int.from_bytes(data[position : position + 4])
-            if not 4 <= size <= (_INBOUND_FRAME_BYTES_MAX if self._offer else HANDSHAKE_FRAME_BYTES_MAX):
+            if not 4 <= size <= (REMOTE_FRAME_BYTES_MAX if self._offer else HANDSHAKE_FRAME_BYTES_MAX):
                 raise PeerError("it sent an impossible frame size; the usual Stream port is 5552, or 5551 with TLS")
             end = position + 4 + size
             if end > len(data):
@@ -224,7 +223,7 @@ class Connection(trio.abc.AsyncResource):
         # Tailrace offers the size that other clients expect, and grants more to one that asks.
         granted = self.properties.get("tailrace_frame_max", "")
         frame_bytes_max = int(granted) if granted.isdecimal() else self._offer.frame_bytes_max
-        self.frame_bytes_max = frame_bytes_max or _INBOUND_FRAME_BYTES_MAX
+        self.frame_bytes_max = frame_bytes_max or REMOTE_FRAME_BYTES_MAX
         heartbeat = min(uri.heartbeat_seconds, self._offer.heartbeat_seconds or uri.heartbeat_seconds)
         self._heartbeat_seconds = heartbeat or math.inf
         self.tell(c.Tune(frame_bytes_max, heartbeat))

@@ -7,6 +7,7 @@ import pytest
 import trio
 
 from simulator.peers import LostError, StreamPeer
+from support import amqp10
 from support.amqp import Wire, x
 from support.stream_client import sub_batch
 from support.stream_peer import NEXT, OneThread, frame, peers_of
@@ -66,6 +67,15 @@ async def test_consumers_that_each_hold_part_of_a_large_sub_batch(capped, name):
         await peer.receive()
     with crowd(capped) as stack:
         consume_until_closed(stack.enter_context(Wire(capped)), 250, queue=name, arguments=x(stream_offset="first"))
+
+
+def test_amqp10_links_with_large_filters(capped, name):
+    wanted = amqp10.filters(stream_filter=[f"{number:01000}" for number in range(500)])
+    with crowd(capped), amqp10.Peer(capped) as peer:
+        address = peer.declare(name, queue_type="stream")
+        with contextlib.suppress(amqp10.RefusedError, ConnectionError, EOFError):
+            for _ in range(800):
+                peer.receiver(address, filter=wanted)
 
 
 async def test_subscriptions_with_many_filter_values(capped, name):

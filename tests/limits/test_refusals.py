@@ -9,7 +9,7 @@ import pytest
 import trio
 
 from simulator.peers import StreamPeer
-from support import stream_peer
+from support import amqp10, stream_peer
 from support.amqp import Wire, x
 from support.api import Api
 from support.programs import TESTS
@@ -19,11 +19,23 @@ from tailrace.protocol.amqp091 import frames, tables
 from tailrace.protocol.amqp091 import methods as m
 from tailrace.protocol.amqp091.codec import encode_method
 from tailrace.protocol.amqp091.properties import Properties, decode_properties, encode_properties
+from tailrace.protocol.amqp10 import frames as amqp10_frames
+from tailrace.protocol.amqp10 import performatives as p
 from tailrace.protocol.stream import commands as c
 from tailrace.protocol.stream.commands import Code, Key
 
 FRAME_BYTES = 4 * 2**20
-UNITS = {"": 1, "bytes": 1, "s": 1, "levels": 1, "KiB": 2**10, "MiB": 2**20, "years": 365 * 86_400_000, "quarter": 4}
+UNITS = {
+    "": 1,
+    "bytes": 1,
+    "s": 1,
+    "levels": 1,
+    "KiB": 2**10,
+    "MiB": 2**20,
+    "GiB": 2**30,
+    "years": 365 * 86_400_000,
+    "quarter": 4,
+}
 
 
 def test_the_manual_lists_every_limit_with_its_value():
@@ -77,6 +89,36 @@ def test_amqp(capped, case):
         refusal = wire.method()
     assert refusal.reply_code == code
     assert text in refusal.reply_text
+
+
+def performative(value):
+    return amqp10_frames.frame(amqp10_frames.AMQP_FRAME, 0, b"\0\x53\x12" + value)
+
+
+def nested_lists(depth):
+    return b"".join(b"\xd0" + struct.pack(">II", 9 * level - 4, 1) for level in range(depth, 0, -1)) + b"\x40"
+
+
+AMQP10 = {
+    "frame": (b"\xff\xff\xff\xff\2\0\0\0", "connection", "above the maximum"),
+    "nesting": (performative(nested_lists(50_000)), "connection", "64 deep"),
+    "four billion nulls": (performative(b"\xc0\x0b\1\xf0\0\0\0\5\xff\xff\xff\xff\x40"), "connection", "too many"),
+    "link name": (
+        p.encode_frame(0, p.Attach("x" * (limits.LINK_NAME_BYTES_MAX + 1), 0, p.SENDER)),
+        "session",
+        "at most",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", AMQP10)
+def test_amqp10(capped, case):
+    data, level, text = AMQP10[case]
+    with capped.within(), amqp10.Peer(capped) as peer:
+        peer.socket.sendall(data)
+        with pytest.raises(amqp10.RefusedError, match=text) as refusal:
+            peer.wait(amqp10.NOTHING)
+    assert refusal.value.level == level
 
 
 def test_a_table_at_the_limits_is_taken(capped, name):

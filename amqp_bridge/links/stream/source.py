@@ -9,7 +9,7 @@ import msgspec
 import trio
 
 from ....protocol.errors import PeerError
-from ....protocol.limits import NAME_BYTES_MAX
+from ....protocol.limits import NAME_BYTES_MAX, REMOTE_FRAME_BYTES_MAX
 from ....protocol.stream import commands as c
 from ....protocol.stream import extension as x
 from ....protocol.stream.pieces import COMPRESSED, PAUSED, Piece, cut, from_entries, read_delivery_head, split_pieces
@@ -26,7 +26,6 @@ from ..pump import Source
 from ..rows import Leftover
 
 _TAKE_BYTES: Final = 2**20
-_UNPACKED_BYTES_MAX: Final = 2**30
 _CHUNKS_MAX: Final = 2000
 _BOUNDS_SECONDS: Final = 2.0
 
@@ -305,7 +304,7 @@ def _cursor_name(link: Link, address: Address) -> str:
 def _unpack(packed: bytes) -> bytes:
     try:
         unpacker = zstd.ZstdDecompressor()
-        pieces = unpacker.decompress(packed, _UNPACKED_BYTES_MAX)
+        pieces = unpacker.decompress(packed, REMOTE_FRAME_BYTES_MAX)
     except zstd.ZstdError as error:
         raise PeerError(f"compressed pieces cannot be unpacked: {error}") from None
     if not unpacker.eof:
