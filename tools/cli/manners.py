@@ -6,8 +6,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
+lazy from rich.cells import cell_len
+lazy from rich.console import Console
+lazy from rich.table import Table
+lazy from rich.text import Text
 
 from ..logs import one_line
+
+_FOLDED_ROWS_MAX = 300
+"""Fitting a table to the terminal takes about a millisecond a row."""
 
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -38,8 +45,7 @@ def print_rows(rows: Sequence[Mapping[str, Any]], columns: Sequence[str], as_jso
     elif sys.stdout.isatty():
         _print_table(rows, columns)
     else:
-        for row in rows:
-            click.echo("\t".join(_cell(row.get(column)) for column in columns))
+        sys.stdout.writelines("\t".join([_cell(row.get(column)) for column in columns]) + "\n" for row in rows)
 
 
 def print_record(record: Mapping[str, Any], as_json: bool = False) -> None:
@@ -53,20 +59,27 @@ def print_record(record: Mapping[str, Any], as_json: bool = False) -> None:
 
 
 def _print_table(rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> None:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
+    headings = [column.replace("_", " ").upper() for column in columns]
+    numeric = [any(type(row.get(column)) in (int, float) for row in rows) for column in columns]
+    lines = [[_cell(row.get(column)) for column in columns] for row in rows]
+    if len(lines) > _FOLDED_ROWS_MAX:
+        widths = [max(map(cell_len, cells)) for cells in zip(headings, *lines, strict=True)]
+        for line in headings, *lines:
+            gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
+            cells = zip(line, gaps, numeric, strict=True)
+            print(*(gap + cell if right else cell + gap for cell, gap, right in cells), sep="  ")
+        return
     table = Table(box=None, pad_edge=False)
-    for column in columns:
-        numeric = any(type(row.get(column)) in (int, float) for row in rows)
-        table.add_column(column.replace("_", " ").upper(), justify="right" if numeric else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(_cell(row.get(column))) for column in columns))
+    for heading, right in zip(headings, numeric, strict=True):
+        table.add_column(heading, justify="right" if right else "left", overflow="fold")
+    for line in lines:
+        table.add_row(*map(Text, line))
     Console().print(table)
 
 
 def _cell(value: object) -> str:
+    if type(value) is int:
+        return str(value)
     if value is None or value == [] or value == {}:
         return "-"
     if isinstance(value, bool):

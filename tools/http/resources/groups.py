@@ -8,6 +8,7 @@ from ....streams.errors import BrokerError, NotFoundError
 from ..call import Call, Json
 from ..listing import Listing
 from ..routes import SEE, USE, Route, listings, on_queue
+from ..slices import map_politely
 from .streams import named_streams, resolve_in_each, sorted_streams
 
 
@@ -47,8 +48,9 @@ def _list(call: Call) -> Listing[Cursor]:
 
     async def read_ages(cursors: list[Cursor]) -> None:
         # In the order of the logs, so that neighbours share a read.
-        for count, cursor in enumerate(sorted(cursors, key=lambda each: (each.stream.log.id, each.next_offset))):
-            if cursor not in ages:
+        places = await map_politely(lambda each: each.stream.log.id << 64 | each.next_offset, cursors)
+        for count, index in enumerate(sorted(range(len(cursors)), key=places.__getitem__)):
+            if (cursor := cursors[index]) not in ages:
                 ages[cursor] = await _lag_ms(cursor)
             if count % 200 == 0:
                 await trio.lowlevel.checkpoint()
