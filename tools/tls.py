@@ -85,9 +85,10 @@ def _load(options: TlsOptions) -> ssl.SSLContext:
         if options.cacertfile:
             problem = f"Cannot read the authorities in {options.cacertfile}"
             context.load_verify_locations(options.cacertfile)
-        if ciphers := [name for name in options.ciphers if not name.startswith("TLS_")]:  # TLS 1.3's are fixed.
-            problem = f"Cannot use the ciphers {', '.join(ciphers)}"
-            context.set_ciphers(":".join(ciphers))
+        for is_tls_1_3, choose in ((False, context.set_ciphers), (True, context.set_ciphersuites)):
+            if ciphers := [name for name in options.ciphers if name.startswith("TLS_") == is_tls_1_3]:
+                problem = f"Cannot use the ciphers {', '.join(ciphers)}"
+                choose(":".join(ciphers))
     except ssl.SSLError as error:
         reason = getattr(error, "reason", None)
         cause = reason.lower().replace("_", " ") if reason else "it is not in a known form, or the password is wrong"

@@ -199,6 +199,15 @@ def test_revocation_a_locked_key_and_chosen_ciphers(start_broker, tmp_path):
             handshake(broker, "amqp+tls", context)
 
 
+def test_chosen_suites_of_tls_1_3(start_broker, authority):
+    broker = start_broker(config=f"{LISTENERS}{authority.config}ssl_options.ciphers.1 = TLS_AES_128_GCM_SHA256")
+    context = authority.client_context()
+    assert handshake(broker, "amqp+tls", context)
+    context.set_ciphersuites("TLS_AES_256_GCM_SHA384")
+    with pytest.raises((ssl.SSLError, ConnectionError)):
+        handshake(broker, "amqp+tls", context)
+
+
 def test_a_key_that_does_not_fit_is_named(authority, cli, tmp_path):
     _, other_key = authority.issue("other")
     (tmp_path / "conf").write_text(f"{LISTENERS}{authority.config}ssl_options.keyfile = {other_key}")
