@@ -26,6 +26,9 @@ _PARTS_PER_SEND_MAX: Final = 512
 _BASE_BYTES: Final = 8 * 1024
 _TLS_BYTES: Final = 64 * 1024
 """Roughly what a connection costs while it is idle, and what TLS adds."""
+_RECORD_BYTES: Final = 16 * 1024
+_TLS_READ_BYTES: Final = READ_BYTES - 2 * _RECORD_BYTES
+"""Leaves room to decrypt into the same buffer, along with a record that an earlier read began."""
 _LINGER_SECONDS: Final = 3.0
 _READ: Final = selectors.EVENT_READ
 _WRITE: Final = selectors.EVENT_WRITE
@@ -210,7 +213,7 @@ class Wire:
 
     def _read(self) -> None:
         try:
-            size: int = self._socket.recv_into(self._scratch)
+            size: int = self._socket.recv_into(self._scratch, READ_BYTES if self.tls is None else _TLS_READ_BYTES)
         except BlockingIOError:
             return
         except OSError:
@@ -293,14 +296,15 @@ class Wire:
         else:
             self._queue_tls_output()
 
-    def _decrypt(self, tls: ssl.SSLObject, size: int) -> None:
+    def _decrypt(self, tls: Any, size: int) -> None:
         assert self._tls_in is not None
-        self._tls_in.write(self._scratch[:size])
-        pieces: list[bytes] = []
+        scratch = self._scratch
+        self._tls_in.write(scratch[:size])
+        filled = 0
         is_over = True
         try:
-            while piece := tls.read(16384):
-                pieces.append(piece)
+            while count := tls.read(_RECORD_BYTES, scratch[filled:]):
+                filled += count
         except ssl.SSLWantReadError:
             is_over = False
         except ssl.SSLZeroReturnError:
@@ -309,8 +313,8 @@ class Wire:
             _logger.warning("TLS failed with %s:%d: %s", self.peer_address[0], self.peer_address[1], error.reason)
         if self._queue_tls_output():
             self._write()
-        if pieces and self.receiver is not None:
-            self.receiver.received(memoryview(b"".join(pieces)))
+        if filled and self.receiver is not None:
+            self.receiver.received(scratch[:filled])
         if is_over:
             self._end()
 

@@ -77,10 +77,10 @@ class Socket(End):
     def setsockopt(self, *option):
         """It has no options."""
 
-    def recv_into(self, buffer):
+    def recv_into(self, buffer, size):
         if not self.is_readable():
             raise BlockingIOError
-        data = self.take(len(buffer))
+        data = self.take(size)
         buffer[: len(data)] = data
         return len(data)
 
