@@ -2,11 +2,13 @@
 
 import json
 import shlex
+from concurrent.futures import ThreadPoolExecutor
 
 import pika
 import pytest
 
 from support.api import PASSWORD
+from support.programs import free_ports
 from tailrace.tools.addresses import Addresses
 from tailrace.tools.cli.ctl import VERBS
 
@@ -20,6 +22,9 @@ shop→false→Orders à la carte→[production, eu]→quorum
 $ add_user zoë pw -q
 $ change_password zoë other
 Changing password for user "zoë" ...
+$ authenticate_user zoë other
+Authenticating user "zoë" ...
+Success
 $ clear_password zoë -q
 $ set_user_tags zoë management policymaker
 Setting tags for user "zoë" to [management, policymaker] ...
@@ -165,6 +170,17 @@ def test_transcript(own_broker, ctl):
     assert "Cannot reach" in ctl(own_broker, "ping", status=1).stderr
 
 
+@pytest.mark.parametrize("protocol", ["stream", "http"])
+def test_await_startup_waits_for_a_broker(start_broker, run, protocol):
+    [port] = free_ports(1)
+    command = "ctl", "await_startup", "--uri", f"{'http://' * (protocol == 'http')}127.0.0.1:{port}"
+    assert "Cannot reach" in run(*command, "-t", 0.2, status=1).stderr
+    with ThreadPoolExecutor() as pool:
+        starting = pool.submit(start_broker, f"--{protocol}-port={port}")
+        assert "fully booted" in run(*command).stdout
+        starting.result()
+
+
 def test_the_node(broker, ctl):
     assert f"OS PID: {broker.pid}\n" in ctl(broker, "status").stdout
     status = json.loads(ctl(broker, "status", "--formatter", "json").stdout)
@@ -174,6 +190,8 @@ def test_the_node(broker, ctl):
     assert line in ctl(broker, "listeners").stdout.splitlines()
     assert " mb (" in ctl(broker, "memory_breakdown", "--unit", "MB").stdout
     assert "fully booted" in ctl(broker, "check_running").stdout
+    assert str(broker.amqp_port) in ctl(broker, "check_port_connectivity").stdout
+    assert "all vhosts" in ctl(broker, "check_virtual_hosts").stdout
     ctl(broker, "check_port_listener", broker.amqp_port)
     ctl(broker, "check_protocol_listener", "amqp/ssl", status=1)
     assert "Nothing is paused" in ctl(broker, "resume").stdout
@@ -216,6 +234,7 @@ def test_connections(broker, api, vhost, amqp, ctl, verb):
         ("set_vm_memory_high_watermark 2", 1, "from 0 to 1"),
         ("add_user guest other", 1, "already exists"),
         ("change_password nobody pw", 1, "No user 'nobody'"),
+        ("authenticate_user guest wrong", 1, "Failed to authenticate user 'guest'"),
         ("list_queues -p nowhere", 1, "No vhost 'nowhere'"),
         ("delete_queue nothing", 1, "No queue 'nothing'"),
         ("import_definitions /nowhere.json", 1, "No such file"),

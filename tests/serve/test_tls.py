@@ -1,6 +1,5 @@
 """TLS on every listener, client certificates, and renewal."""
 
-import re
 import socket
 import ssl
 
@@ -14,7 +13,7 @@ from support.certificates import Authority
 from support.programs import eventually
 from support.servers import BrokerProcess
 from tailrace.streams.client import ClientError, connect
-from tailrace.tools.cli.admin import Admin
+from tailrace.tools.cli.admin import Admin, AdminError
 
 LISTENERS = "listeners.ssl.1 = 0\nstream.listeners.ssl.1 = 0\nmanagement.ssl.port = 0\n"
 SECURE = ["stream+tls", "amqp+tls", "http+tls"]
@@ -118,9 +117,8 @@ def test_administration_checks_the_authority_and_the_name(secure, authority, sch
     trusted = f"cacertfile={authority.cacertfile}"
     assert whoami(trusted) == whoami("verify=verify_none") == "guest"
     for query, cause in [("", "certificate"), (f"{trusted}&server_name_indication=other.test", "mismatch")]:
-        with pytest.RaisesGroup(Exception, allow_unwrapped=True) as refusal:
+        with pytest.raises((AdminError, ClientError), match=f"Cannot trust the broker .*{cause}"):
             whoami(query)
-        assert re.search(f"Cannot trust the broker .*{cause}", repr(refusal.value))
 
 
 def test_the_command_line_presents_a_certificate(mutual, authority, cli, name):

@@ -12,6 +12,8 @@ from urllib.parse import quote, urlsplit
 import trio
 
 from ...streams.client.connection import distrust, open_connection
+from ...streams.client.errors import ConnectionLostError
+from ...streams.client.tasks import background
 from ...streams.client.uri import Uri, parse_uri
 
 # httpx loads its own optional command line if it can, which doubles the time that it takes to import.
@@ -31,6 +33,10 @@ class AdminError(Exception):
         self.status = status
 
 
+class UnreachableError(AdminError):
+    """The broker did not answer."""
+
+
 class Admin:
     """A broker's HTTP API, found from the value of --uri. Use it as a context manager.
 
@@ -48,7 +54,10 @@ class Admin:
             raise AdminError("The URI must start with rabbitmq-stream://, rabbitmq-stream+tls://, http:// or https://.")
         else:
             given = parse_uri(text)
-            properties = trio.run(_peer_properties, given)
+            try:
+                properties = trio.run(_peer_properties, given)
+            except ConnectionLostError as error:
+                raise UnreachableError(str(error)) from None
             api, cluster_name = _api_address(given, properties), properties.get("cluster_name")
         self.vhost = given.vhost
         self.address = given.address
@@ -124,7 +133,8 @@ class Admin:
         except httpx.HTTPError as error:
             if untrusted := _verification_error(error):
                 raise AdminError(distrust(self.url, untrusted)) from None
-            raise AdminError(f"Cannot reach the HTTP API at {self.url}: {error or type(error).__name__}.") from None
+            cause = str(error) or type(error).__name__
+            raise UnreachableError(f"Cannot reach the HTTP API at {self.url}: {cause}.") from None
 
     def _reason(self, response: httpx.Response) -> str:
         try:
@@ -146,7 +156,7 @@ def _verification_error(error: BaseException | None) -> ssl.SSLCertVerificationE
 
 
 async def _peer_properties(uri: Uri) -> dict[str, str]:
-    async with trio.open_nursery() as nursery:
+    async with background() as nursery:
         tls = uri.ssl_context() if uri.tls else None
         async with await open_connection(nursery, uri, tls, "tailrace admin") as connection:
             return connection.properties

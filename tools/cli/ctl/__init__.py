@@ -2,12 +2,12 @@
 
 import difflib
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import click
 from click.core import ParameterSource
 
-from ..admin import Admin
 from ..manners import yes_option
 from ..options import uri_option
 from . import access, definitions, listings, node, settings
@@ -74,10 +74,8 @@ def ctl(context: click.Context, /, words: tuple[str, ...], uri: str, **options: 
         if is_given and parameter.name not in _COMMON and not verb.takes(parameter.opts):
             raise click.UsageError(f"{name} does not take {parameter.opts[0]}. Use: {name} {verb.usage}")
     verb.check(arguments)
-    with Admin(uri) as admin:
-        admin.http.timeout = options["timeout"]
-        admin.vhost = admin.vhost if options["vhost"] is None else options["vhost"]
-        verb.function(Run(admin, options), *arguments)
+    with ExitStack() as opened:
+        verb.function(Run(uri, options, opened), *arguments)
 
 
 def _find(name: str) -> Verb:

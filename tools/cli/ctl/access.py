@@ -62,6 +62,15 @@ def change_password(run: Run, user: str, password: str | None = None) -> None:
     _change_user(run, user, body)
 
 
+@verbs("USER [PASSWORD]")
+def authenticate_user(run: Run, user: str, password: str | None = None) -> None:
+    """Fail unless this password logs the user in. Without PASSWORD, it is read from standard input."""
+    body = {"password": _read_password(password)}
+    run.say(f'Authenticating user "{user}" ...')
+    run.admin.call("POST", "users", user, "authenticate", body=body)
+    run.report(["Success"], {"result": "ok"})
+
+
 @verbs("USER")
 def clear_password(run: Run, user: str) -> None:
     """Leave a user with no password, so that only a certificate logs them in."""

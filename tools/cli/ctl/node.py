@@ -7,7 +7,7 @@ from typing import Final
 import click
 
 from ...config import values
-from ..admin import AdminError
+from ..admin import AdminError, UnreachableError
 from .verb import Json, Run, Verbs
 
 verbs = Verbs()
@@ -99,11 +99,51 @@ def ping(run: Run) -> None:
 
 
 @verbs()
-@verbs(name="await_startup")
+@verbs(name="is_running")
+@verbs(name="node_health_check")
 def check_running(run: Run) -> None:
     """Succeed if the broker can complete a commit."""
     run.admin.get("health", "checks", "is-in-service")
     run.report([f"Tailrace on {run.admin.address} is fully booted and running"], {"result": "ok"})
+
+
+@verbs()
+def await_startup(run: Run) -> None:
+    """Wait until the broker serves, for up to --timeout."""
+    deadline = time.monotonic() + run.options["timeout"]
+    while True:
+        try:
+            return check_running(run)
+        except UnreachableError:
+            if time.monotonic() >= deadline:
+                raise
+        time.sleep(0.1)
+
+
+@verbs()
+def check_virtual_hosts(run: Run) -> None:
+    """Fail if damage has been found in a log."""
+    run.admin.get("health", "checks", "virtual-hosts")
+    run.report([f"Node {run.admin.address} reported all vhosts as running"], {"result": "ok"})
+
+
+@verbs()
+def check_port_connectivity(run: Run) -> None:
+    """Fail unless every listener accepts a connection at the address that the HTTP API is reached at."""
+    ports = [listener["port"] for listener in run.status["listeners"]]
+    host = run.admin.http.base_url.host
+    if closed := [port for port in ports if not _accepts(host, port)]:
+        raise AdminError(f"Cannot connect to {host} on port {', '.join(map(str, closed))}.")
+    line = f"Successfully connected to ports {', '.join(map(str, ports))} on node {run.admin.address}."
+    run.report([line], {"result": "ok", "ports": ports})
+
+
+def _accepts(host: str, port: int) -> bool:
+    try:
+        socket.create_connection((host, port), 5).close()
+    except OSError:
+        return False
+    return True
 
 
 @verbs()
@@ -199,9 +239,7 @@ def stop(run: Run) -> None:
     run.admin.call("POST", "node", "stop")
     url, deadline = run.admin.http.base_url, time.monotonic() + run.options["timeout"]
     while time.monotonic() < deadline:
-        try:
-            socket.create_connection((url.host, url.port or (443 if url.scheme == "https" else 80)), 5).close()
-        except OSError:
+        if not _accepts(url.host, url.port or (443 if url.scheme == "https" else 80)):
             return
         time.sleep(0.05)
     raise AdminError(f"The broker at {run.admin.address} was asked to stop, and still listens.")

@@ -6,6 +6,7 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from typing import Any, Final, NamedTuple
 
@@ -62,11 +63,21 @@ class FieldTable(NamedTuple):
 
 
 class Run:
-    def __init__(self, admin: Admin, options: Json) -> None:
-        self.admin = admin
-        self.vhost = admin.vhost
+    def __init__(self, uri: str, options: Json, opened: ExitStack) -> None:
+        self._uri = uri
+        self._opened = opened
         self.options = options
         self.is_json = options["formatter"] == "json"
+
+    @cached_property
+    def admin(self) -> Admin:
+        admin = self._opened.enter_context(Admin(self._uri))
+        admin.http.timeout = self.options["timeout"]
+        return admin
+
+    @property
+    def vhost(self) -> str:
+        return self.admin.vhost if self.options["vhost"] is None else str(self.options["vhost"])
 
     @cached_property
     def status(self) -> Json:

@@ -5,8 +5,9 @@ from starlette.responses import Response
 
 from ....streams.access.accounts import Account
 from ....streams.access.passwords import RABBITMQ_DEFAULT, parse_hash
+from ....streams.errors import AccessRefusedError
 from ..call import Call, Json
-from ..guards import check_rights
+from ..guards import check_password, check_rights
 from ..listing import Listing, rows
 from ..replies import bad_request, created_or_changed
 from ..routes import ADMINISTER, SEE, Route
@@ -22,6 +23,10 @@ class UserBody(msgspec.Struct):
 
 class LimitBody(msgspec.Struct):
     value: int
+
+
+class _Password(msgspec.Struct):
+    password: str
 
 
 class _Names(msgspec.Struct):
@@ -76,6 +81,13 @@ async def _put(call: Call) -> Response:
     return created_or_changed(existed)
 
 
+async def _authenticate(call: Call) -> None:
+    try:
+        await check_password(call.request, call.broker.access, call["user"], call.body(_Password).password.encode())
+    except AccessRefusedError:  # As a 401 it would be about the caller's own login.
+        raise bad_request(f"Failed to authenticate user '{call['user']}'.") from None
+
+
 def _delete(call: Call) -> None:
     call.broker.access.accounts.delete_user(call["user"])
 
@@ -110,6 +122,7 @@ ROUTES = [
     Route("GET", "/api/users/{user}", ADMINISTER, _get),
     Route("PUT", "/api/users/{user}", ADMINISTER, _put),
     Route("DELETE", "/api/users/{user}", ADMINISTER, _delete),
+    Route("POST", "/api/users/{user}/authenticate", ADMINISTER, _authenticate),
     Route("GET", "/api/user-limits", ADMINISTER, _list_limits),
     Route("GET", "/api/user-limits/{user}", ADMINISTER, _list_limits),
     Route("PUT", "/api/user-limits/{user}/{limit}", ADMINISTER, _set_limit),
