@@ -324,10 +324,12 @@ def access(side):
 
 @scenario(*KINDS)
 def deletion(side, kind):
-    address, consumer = side.queue(kind), side.dial()
+    address, consumer, publisher = side.queue(kind), side.dial(), side.dial()
+    publisher.send(publisher.sender(address))
     consumer.receiver(address)
     side.peer.request("DELETE", address)
-    yield (detach := consumer.wait(p.Detach)).closed, detach.error.condition
+    for peer in (consumer, publisher):
+        yield (detach := peer.wait(p.Detach)).closed, detach.error.condition
 
 
 @scenario()

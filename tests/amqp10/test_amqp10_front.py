@@ -153,13 +153,6 @@ def test_a_message_too_large_for_a_receiver_stays_in_its_queue(peer, name, settl
     assert peer.count(address) == (1 if settled else 2)
 
 
-def test_a_sender_is_told_when_its_queue_goes(broker, peer, dial, name):
-    address, sender = peer.declare(name), dial(broker)
-    sender.sender(address)
-    peer.request("DELETE", address)
-    assert refusal(sender.wait, NOTHING) == ("link", "amqp:resource-deleted")
-
-
 def test_filters_are_left_out_for_a_queue_and_checked_for_a_stream(peer, name):
     peer.receiver(peer.declare(name), filter=FIRST)
     assert peer.attached.source.filter is None
