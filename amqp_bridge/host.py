@@ -18,7 +18,7 @@ from .queues.arguments import CLASSIC, SOURCE_STREAM, check_arguments
 from .queues.queue import Queue
 from .queues.reclaim import Reclaimer
 from .queues.rows import QueueRow
-from .route import Route
+from .route import Route, Routes
 
 _logger = logging.getLogger(__name__)
 
@@ -34,6 +34,7 @@ class Host:
         self.reclaimer = reclaimer
         self.rows = Table(vhost.commits, f"queues:{vhost.name}", QueueRow)
         self.queues: dict[str, Queue] = {}
+        self.routes = Routes(vhost, self.route_to)
         self._targets: dict[str, Target] = {}
         """For streams and reply mailboxes."""
         self._warnings: set[str] = set()

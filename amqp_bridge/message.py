@@ -11,7 +11,7 @@ A record of a queue's log is a run of entries:
 from typing import Final
 
 from librt.strings import BytesWriter, read_u16_be, read_u32_be, read_u64_be, write_u16_be, write_u32_be, write_u64_be
-from mypy_extensions import mypyc_attr, u8
+from mypy_extensions import i64, mypyc_attr, u8
 
 from ..protocol.amqp091.tables import encode_short_string, read_short_string
 
@@ -25,6 +25,8 @@ _HAS_TTL: Final = 0x40
 _HAS_BLIND_COPIES: Final = 0x80
 
 NO_TTL: Final = -1
+LARGE_BODY_BYTES: Final = 16 * 1024
+"""From this size, a body is passed on as an object of its own, which costs less than copying it into a buffer."""
 _FIXED_BYTES: Final = 12
 
 
@@ -72,7 +74,8 @@ def split_address(address: bytes) -> tuple[str, str]:
     return exchange, read_short_string(address, position)[0]
 
 
-def write_entry(out: BytesWriter, message: Message) -> None:
+def begin_entry(out: BytesWriter, message: Message) -> None:
+    """Write all but the body."""
     flags = message.flags
     size = _FIXED_BYTES - 4 + len(message.address) + len(message.properties) + len(message.body)
     if message.ttl_ms != NO_TTL:
@@ -93,14 +96,13 @@ def write_entry(out: BytesWriter, message: Message) -> None:
         out.write(message.blind_copies)
     out.write(message.address)
     out.write(message.properties)
-    out.write(message.body)
 
 
-def entry_end(data: bytes, position: int) -> int:
-    return position + 4 + int(read_u32_be(data, position))
+def entry_end(data: bytes, position: i64) -> i64:
+    return position + 4 + i64(read_u32_be(data, position))
 
 
-def read_entry(data: bytes, position: int) -> Message:
+def read_entry(data: bytes, position: i64) -> Message:
     flags = data[position + 4]
     at = position + _FIXED_BYTES
     ttl_ms = NO_TTL
@@ -112,8 +114,8 @@ def read_entry(data: bytes, position: int) -> Message:
         end = entry_end(data, at)
         blind_copies = data[at + 4 : end]
         at = end
-    properties_at = at + int(read_u16_be(data, position + 6))
-    body_at = properties_at + int(read_u32_be(data, position + 8))
+    properties_at = at + i64(read_u16_be(data, position + 6))
+    body_at = properties_at + i64(read_u32_be(data, position + 8))
     message = Message(data[at:properties_at], data[properties_at:body_at], data[body_at : entry_end(data, position)])
     message.flags = flags & ~(_HAS_TTL | _HAS_BLIND_COPIES)
     message.priority = data[position + 5]

@@ -68,7 +68,7 @@ class Consumer:
         """Its own, which overrides the source's."""
 
     def credit(self) -> int:
-        """How many messages it can take now. After a 0, the front calls `Source.wake` when there is room again."""
+        """How many messages it can take now. After a 0, it gets none until the front calls `Source.resume`."""
         raise NotImplementedError
 
     def deliver(self, message: Message, delivery: Delivery) -> None:
@@ -101,6 +101,9 @@ class Source:
     def detach(self, consumer: Consumer) -> None:
         """Stop delivering to it. What it holds can still be settled."""
         raise NotImplementedError
+
+    def resume(self, consumer: Consumer) -> None:
+        """It may have credit again. Call `wake` afterwards."""
 
     def wake(self) -> None:
         """Deliver what consumers have credit for."""

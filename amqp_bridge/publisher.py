@@ -12,19 +12,18 @@ from ..protocol.convert import layout
 from ..protocol.limits import TTL_MS_MAX
 from ..streams.access import Access, User
 from ..streams.errors import PreconditionFailedError
-from ..streams.routing.exchange import walk
+from ..streams.routing.exchange import Exchange, walk
 from ..streams.routing.matchers import Probe
 from .copies import blind_keys, note_copies, visible_keys
 from .formats import properties_of
 from .host import Host
 from .message import COPIED, Message, split_address
 from .reply_to import REPLY_TO
-from .route import Entrance, Route
+from .route import Entrance, Route, Routes
 
 _REPLY_TO: Final = REPLY_TO.encode()
 _CACHE_WEIGHT_MAX: Final = 65536
 _ROUTE_WEIGHT: Final = 32
-_ADDRESS_WEIGHT: Final = 16
 _INTEGER: Final = re.compile(rb"[+-]?[0-9]+")
 
 
@@ -39,7 +38,9 @@ class Publisher:
 
     def __init__(self, access: Access, host: Host, user: User, message_bytes_max: int) -> None:
         self._access = access
-        self._host = host
+        self._vhost = host.vhost
+        self._exchanges: dict[str, Exchange] = host.vhost.router.exchanges
+        self._shared: Routes = host.routes
         self._user = user
         self._message_bytes_max = message_bytes_max
         self._scan = PropertyScan()
@@ -52,7 +53,7 @@ class Publisher:
 
     def refresh(self) -> None:
         """Forget the routes if bindings, queues or permissions have changed."""
-        version = self._host.vhost.router.version + self._access.version
+        version = self._vhost.router.version + self._access.version
         if version != self._version:
             self._version = version
             self.forget()
@@ -110,21 +111,15 @@ class Publisher:
 
         if self._weight >= _CACHE_WEIGHT_MAX:
             self.forget()
-        vhost = self._host.vhost
         entrance = self._entrance(message.address)
         keys = visible_keys(message) + blind_keys(message)
         if entrance.exchange.kind == "topic":
             for key in keys:
-                self._access.check_topic(self._user, vhost.name, "write", entrance.exchange.name, key)
-        found = walk(vhost.router.exchanges, entrance.exchange, Probe(keys, properties))
-        names = tuple(found.names)
-        route = entrance.routes.get(names)
-        if route is None:
-            route = entrance.routes[names] = self._host.route_to(found.names)
-            route.entrance = entrance
-            self._weight += _ROUTE_WEIGHT + len(names)
+                self._access.check_topic(self._user, self._vhost.name, "write", entrance.exchange.name, key)
+        found = walk(self._exchanges, entrance.exchange, Probe(keys, properties))
+        route = self._shared.to(entrance, found.names)
         if found.cacheable and len(keys) == 1:
-            self._weight += _ADDRESS_WEIGHT
+            self._weight += _ROUTE_WEIGHT + len(route.targets)
             self._routes[message.address] = route
         return route
 
@@ -132,15 +127,13 @@ class Publisher:
         raw_name = address[: 1 + address[0]]
         entrance = self._entrances.get(raw_name)
         if entrance is None:
-            vhost, name = self._host.vhost, split_address(address)[0]
-            self._access.check(self._user, vhost.name, "write", "exchange", name)
-            entrance = self._entrances[raw_name] = Entrance(vhost.router.exchange_for_publish(name), vhost.tally)
+            name = split_address(address)[0]
+            self._access.check(self._user, self._vhost.name, "write", "exchange", name)
+            entrance = self._entrances[raw_name] = self._shared.entrance(name)
             self._weight += _ROUTE_WEIGHT
         return entrance
 
     def forget(self) -> None:
-        for entrance in self._entrances.values():
-            entrance.routes = {}  # They refer back to it, and would wait for the garbage collector.
         self._routes, self._entrances = {}, {}
         self._weight = 0
 

@@ -2,15 +2,22 @@
 
 # Compiled with mypyc.
 
+from collections.abc import Callable
+from typing import Final
+
 from ..streams.destination import Destination
 from ..streams.routing.exchange import Exchange
 from ..streams.tally import Tally
+from ..streams.vhost import VirtualHost
 from .message import Message
 from .ports import Target
 
+_ROUTE_WEIGHT: Final = 32
+_WEIGHT_MIN: Final = 65536
+
 
 class Entrance:
-    """An exchange that a publisher may write to, and where its messages are counted."""
+    """An exchange that is published to, and where its messages are counted."""
 
     def __init__(self, exchange: Exchange, tally: Tally) -> None:
         self.exchange = exchange
@@ -60,3 +67,42 @@ class Route:
             if not target.put(message):
                 is_accepted = False
         return is_accepted
+
+
+class Routes:
+    """The routes in use in a virtual host. Its publishers share them, and so need little memory of their own."""
+
+    def __init__(self, vhost: VirtualHost, route_to: Callable[[list[str]], Route]) -> None:
+        self._vhost = vhost
+        self._route_to = route_to
+        self._entrances: dict[str, Entrance] = {}
+        self._version = -1
+        self._weight = 0
+
+    def entrance(self, name: str) -> Entrance:
+        """Current until the router's version changes."""
+        router = self._vhost.router
+        if router.version != self._version:
+            self._version = router.version
+            self._forget_routes()
+            self._entrances = {}
+        entrance = self._entrances.get(name)
+        if entrance is None:
+            entrance = self._entrances[name] = Entrance(router.exchange_for_publish(name), self._vhost.tally)
+        return entrance
+
+    def to(self, entrance: Entrance, names: list[str]) -> Route:
+        key = tuple(names)
+        route = entrance.routes.get(key)
+        if route is None:
+            if self._weight >= _WEIGHT_MIN + 2 * _ROUTE_WEIGHT * len(self._vhost.destinations):
+                self._forget_routes()
+            route = entrance.routes[key] = self._route_to(names)
+            route.entrance = entrance
+            self._weight += _ROUTE_WEIGHT + len(names)
+        return route
+
+    def _forget_routes(self) -> None:
+        for entrance in self._entrances.values():
+            entrance.routes = {}  # They refer back to it, and would wait for the garbage collector.
+        self._weight = 0

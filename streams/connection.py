@@ -94,7 +94,7 @@ class Connection(Receiver):
 
     # For a front to call.
 
-    def send(self, data: bytes) -> None:
+    def send(self, data: bytes | memoryview) -> None:
         if not self.is_closed:
             self.wire.send(data)
 

@@ -87,21 +87,22 @@ class Intake:
         if self.state != _AWAITS_BODY or size > self._missing_bytes:
             raise PeerError("a content body came out of turn, or is longer than announced", Reply.UNEXPECTED_FRAME)
         if size == self._missing_bytes:
-            return self._finish(b"".join([*self._parts, data[start:end]]) if self._parts else data[start:end])
+            return self._finish(data[start:end])
         self._allowance.hold(size + OBJECT_BYTES)
         self._part_bytes += size + OBJECT_BYTES
         self._parts.append(data[start:end])
         self._missing_bytes -= size
         return True
 
-    def _finish(self, body: bytes) -> bool:
-        message = self._publisher.prepare(self._address, self._properties, body, self.mailbox)
+    def _finish(self, last_part: bytes) -> bool:
+        message = self._publisher.prepare(self._address, self._properties, last_part, self.mailbox)
         route = self._publisher.route(message)
-        size = len(body) + len(self._properties) + OBJECT_BYTES
+        size = self._part_bytes + len(last_part) + len(self._properties) + OBJECT_BYTES
         if not self._allowance.admit(route, size):
             return False
         self.state = IDLE
-        if self._parts:
+        if self._parts:  # Only now, since a publisher that has to wait comes here again.
+            message.body = b"".join([*self._parts, last_part])
             self._drop_parts()
         if self.held is not None:
             size += 8 * len(route.targets)

@@ -9,7 +9,7 @@ from typing import Final
 from librt.strings import BytesWriter
 
 from ...protocol.amqp091.codec import encode_method
-from ...protocol.amqp091.frames import write_content, write_deliver
+from ...protocol.amqp091.frames import spill_content, write_content, write_deliver
 from ...protocol.amqp091.methods import BasicCancel, BasicGetOk
 from ...protocol.amqp091.tables import Table, encode_short_string
 from ...protocol.limits import UNACKNOWLEDGED_MAX
@@ -18,7 +18,7 @@ from ...streams.errors import BrokerError, PreconditionFailedError
 from ...streams.wire import CONGESTED_BYTES
 from ..formats import as_amqp091
 from ..ledger import Ledger
-from ..message import Message, split_address
+from ..message import LARGE_BODY_BYTES, Message, split_address
 from ..ports import Consumer, Delivery, Source
 
 ACK: Final = 0
@@ -71,7 +71,7 @@ class Subscription(Consumer):
         message = as_amqp091(message)
         tag = outlet.record(delivery, self.no_ack)
         write_deliver(outlet.out, outlet.number, self._encoded_tag, tag, delivery.redelivered, message.address)
-        write_content(outlet.out, outlet.number, message.properties, message.body, outlet.frame_bytes_max)
+        outlet.write_content(message)
 
     def flush(self) -> None:
         self.outlet.flush()
@@ -128,8 +128,15 @@ class Outlet(Ledger):
             self.record(delivery, no_ack), delivery.redelivered, exchange, key, min(remaining, _COUNT_MAX)
         )
         self.out.write(encode_method(self.number, reply))
-        write_content(self.out, self.number, message.properties, message.body, self.frame_bytes_max)
+        self.write_content(message)
         self.flush()
+
+    def write_content(self, message: Message) -> None:
+        if len(message.body) < LARGE_BODY_BYTES:
+            write_content(self.out, self.number, message.properties, message.body, self.frame_bytes_max)
+        else:
+            for part in spill_content(self.out, self.number, message.properties, message.body, self.frame_bytes_max):
+                self.connection.send(part)
 
     def flush(self) -> None:
         if len(self.out):
@@ -169,6 +176,7 @@ class Outlet(Ledger):
                 self._was_full = True
             consumer.unacknowledged -= 1
             self.with_consumers -= 1
+            source.resume(consumer)
         if outcome == ACK:
             self.acknowledged += 1
             source.ack(delivery)
@@ -205,6 +213,8 @@ class Outlet(Ledger):
         subscriptions = list(self.subscriptions.values())
         if len(subscriptions) > 1:
             self.subscriptions[subscriptions[0].tag] = self.subscriptions.pop(subscriptions[0].tag)
+        for subscription in subscriptions:
+            subscription.source.resume(subscription)
         for subscription in subscriptions:
             subscription.source.wake()
 

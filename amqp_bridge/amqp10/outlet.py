@@ -154,6 +154,7 @@ class Outlet(Ledger):
         if credit >= 0:
             link.link_credit = max(0, credit - serial_difference(link.delivery_count, max(delivery_count, 0)))
         link.is_draining = drain
+        link.source.resume(link)
         if drain or echo:
             link.source.wake()
             if link.is_draining:
@@ -264,6 +265,8 @@ class Outlet(Ledger):
         links = list(self.links.values())
         if len(links) > 1:
             self.links[links[0].handle] = self.links.pop(links[0].handle)
+        for link in links:
+            link.source.resume(link)
         for link in links:
             link.source.wake()
         self.finish_drains()

@@ -66,11 +66,14 @@ class Dispatcher(Source):
     def ack_timeout_ms(self) -> int:
         return self._backlog.rules.ack_timeout_ms
 
+    def resume(self, consumer: Consumer) -> None:
+        self.consumers.resume(consumer)
+
     def wake(self) -> None:
         self._run(False)
 
     def available(self, consumer: Consumer) -> int:
-        is_served = consumer in self.consumers.active and self._backlog.head() is not None and not self._is_choked()
+        is_served = self.consumers.is_active(consumer) and self._backlog.head() is not None and not self._is_choked()
         return self._backlog.ready() if is_served else 0
 
     def modify(self, delivery: Delivery, has_failed: bool, annotations: dict[Any, object]) -> None:
@@ -105,7 +108,7 @@ class Dispatcher(Source):
         self._run(True)
 
     def credit(self) -> int:
-        return sum([consumer.credit() for consumer in self.consumers.active])
+        return sum([consumer.credit() for consumer in self.consumers.line])
 
     def get(self, no_ack: bool) -> tuple[Message, Delivery] | None:
         """Take the next message, if there is one. Raises `BusyError` if that takes waiting."""
@@ -212,7 +215,7 @@ class Dispatcher(Source):
             elif consumer is not None:
                 message, delivery = self._hand_out(lane, offset, message, consumer.no_ack)
                 consumer.deliver(message, delivery)
-                consumers.served(consumer)
+                consumers.served()
                 if not served or served[-1] is not consumer:
                     served.append(consumer)
             else:

@@ -4,14 +4,15 @@
 
 from typing import Final
 
-from librt.strings import BytesWriter
+from librt.strings import BytesWriter, read_u32_le, write_u32_le
+from mypy_extensions import i64, u32
 from pyroaring import BitMap64
 
 from ...segments.log import Log
 from ...segments.record import PAYLOAD_AT, Record
 from ...streams.commit import Committer
 from ...streams.turns import Job
-from ..message import NO_TTL, Message, entry_end, read_entry, write_entry
+from ..message import LARGE_BODY_BYTES, NO_TTL, Message, begin_entry, entry_end, read_entry
 from .lane import Lane, Page
 
 ENTRIES_KIND: Final = 2
@@ -26,15 +27,26 @@ class EntryPage(Page):
     def __init__(self, record: Record) -> None:
         super().__init__(record)
         self.data = record.data
-        position = PAYLOAD_AT
-        self.positions = [position]
-        """Where each entry starts, and the last one ends."""
-        for _ in range(record.count):
-            position = entry_end(self.data, position)
-            self.positions.append(position)
+        # A queue with no consumer keeps no page, so each basic.get opens one.
+        positions = record.memo if isinstance(record.memo, bytes) else _positions(record)
+        record.memo = self._positions = positions
+
+    def position(self, offset: int) -> i64:
+        """Where a message's entry starts, or with `next_offset` where the last one ends."""
+        return i64(read_u32_le(self._positions, 4 * (offset - self.first_offset)))
 
     def message(self, offset: int) -> Message:
-        return read_entry(self.data, self.positions[offset - self.first_offset])
+        return read_entry(self.data, self.position(offset))
+
+
+def _positions(record: Record) -> bytes:
+    out = BytesWriter()
+    position: i64 = PAYLOAD_AT
+    for _ in range(record.count):
+        write_u32_le(out, u32(position))
+        position = entry_end(record.data, position)
+    write_u32_le(out, u32(position))
+    return out.getvalue()
 
 
 class PrivateLane(Lane):
@@ -61,12 +73,16 @@ class PrivateLane(Lane):
             entries = self._entries = BytesWriter()
             self.changed()
             self.commits.hurry()
-        write_entry(entries, message)
+        begin_entry(entries, message)
         self._entry_count += 1
         self.incoming += 1
         self.incoming_bytes += len(message.body)
         if message.ttl_ms != NO_TTL:
             self.has_ttls = True
+        if len(message.body) >= LARGE_BODY_BYTES:
+            self._append(message.body)
+            return
+        entries.write(message.body)
         size = len(entries)
         if size >= _RECORD_BYTES:
             self._append()
@@ -74,10 +90,11 @@ class PrivateLane(Lane):
             self.commits.reserved_bytes += size + _RESERVE_BYTES - self._reserved
             self._reserved = size + _RESERVE_BYTES
 
-    def _append(self) -> None:
+    def _append(self, last_body: bytes = b"") -> None:
         entries, self._entries = self._entries, None
         if entries is not None and not self.log.dropped:
-            self.commits.append(self.log, ENTRIES_KIND, self._entry_count, [entries.getvalue()])
+            parts = [entries.getvalue(), last_body] if last_body else [entries.getvalue()]
+            self.commits.append(self.log, ENTRIES_KIND, self._entry_count, parts)
         self.commits.reserved_bytes -= self._reserved
         self._entry_count = self._reserved = 0
 

@@ -109,12 +109,12 @@ def _thin(log_id: int, needed: BitMap64, rewrite: Rewrite, disk: Disk) -> Replac
     def keep(record: Record) -> list[Record]:
         if not needed.range_cardinality(record.first_offset, record.next_offset):
             return []
-        positions, first = EntryPage(record).positions, record.first_offset
+        page, first = EntryPage(record), record.first_offset
         parts = []
         for is_needed, run in groupby(range(record.count), lambda number: first + number in needed):
             if is_needed:
                 start, end = (numbers := list(run))[0], numbers[-1] + 1
-                entries = [record.data[positions[start] : positions[end]]]
+                entries = [record.data[page.position(first + start) : page.position(first + end)]]
                 parts.append(
                     build_record(
                         log_id, record.epoch, record.kind, first + start, end - start, record.timestamp, entries

@@ -71,13 +71,34 @@ def _write_frame(out: BytesWriter, kind: int, channel: int, payload: bytes) -> N
     out.append(u8(FRAME_END))
 
 
-def write_content(out: BytesWriter, channel: int, properties: bytes, body: bytes, frame_bytes_max: int) -> None:
-    """Write the header and body frames that follow a publish, deliver, return or get-ok."""
+def _write_header(out: BytesWriter, channel: int, properties: bytes, body_bytes: int) -> None:
     _begin(out, HEADER, channel, PROPERTIES_AT + len(properties))
     write_u32_be(out, 0x003C0000)
-    write_u64_be(out, len(body))
+    write_u64_be(out, body_bytes)
     out.write(properties)
     out.append(u8(FRAME_END))
+
+
+def spill_content(
+    out: BytesWriter, channel: int, properties: bytes, body: bytes, frame_bytes_max: int
+) -> list[bytes | memoryview]:
+    """As `write_content`, but the body is not copied: empty `out`, and return all that is to be sent."""
+    _write_header(out, channel, properties, len(body))
+    parts: list[bytes | memoryview] = []
+    view, room = memoryview(body), frame_bytes_max - FRAME_OVERHEAD
+    for start in range(0, len(body), room):
+        _begin(out, BODY, channel, min(room, len(body) - start))
+        parts += [out.getvalue(), view[start : start + room]]
+        out.truncate(0)
+        out.append(u8(FRAME_END))
+    parts.append(out.getvalue())
+    out.truncate(0)
+    return parts
+
+
+def write_content(out: BytesWriter, channel: int, properties: bytes, body: bytes, frame_bytes_max: int) -> None:
+    """Write the header and body frames that follow a publish, deliver, return or get-ok."""
+    _write_header(out, channel, properties, len(body))
     room = frame_bytes_max - FRAME_OVERHEAD
     if len(body) > room:
         for start in range(0, len(body), room):

@@ -63,6 +63,17 @@ def test_consumers_take_turns(client, queue):
     assert (bodies(first), bodies(second)) == (list("ace"), list("bdf"))
 
 
+def test_busy_consumers_are_served_again_as_they_acknowledge(client, queue):
+    client.channel.basic_qos(prefetch_count=1)
+    inboxes = [client.consume(queue) for _ in range(3)]
+    client.publish(queue, *"abcdef")
+    for delivered, number in enumerate((2, 0, 2), 3):
+        client.wait(lambda: sum(map(len, inboxes)) == delivered)  # noqa: B023
+        client.channel.basic_ack(inboxes[number][-1][0].delivery_tag)
+    client.wait(lambda: sum(map(len, inboxes)) == 6)
+    assert list(map(bodies, inboxes)) == [list("ae"), list("b"), list("cdf")]
+
+
 def test_a_lower_priority_consumer_gets_only_the_overflow(client, queue):
     client.channel.basic_qos(prefetch_count=2)
     low = client.consume(queue, arguments=x(priority=-1))
@@ -104,6 +115,18 @@ def test_bodies_of_every_size(client, queue):
     inbox = client.consume(queue, auto_ack=True)
     client.wait(lambda: len(inbox) == len(sent))
     assert [body for _, _, body in inbox] == sent
+
+
+def test_large_bodies_for_two_channels_do_not_mix(client, queue):
+    inboxes = [client.consume(queue, client.connection.channel(), auto_ack=True) for _ in range(2)]
+    sent = [letter * size for letter, size in zip("abcdef", (20_000, 140_000, 1, 30_000, 16_384, 1), strict=True)]
+    publisher = client.connection.channel()
+    publisher.tx_select()
+    for body in sent:
+        publisher.basic_publish("", queue, body)
+    publisher.tx_commit()
+    client.wait(lambda: sum(map(len, inboxes)) == len(sent))
+    assert list(map(bodies, inboxes)) == [sent[0::2], sent[1::2]]
 
 
 def test_quorum_queue_counts_deliveries(client, name):

@@ -83,7 +83,7 @@ class Driver:
         return self.desk(name).channel
 
     def admin(self):
-        """RabbitMQ routes a transaction's messages as they come and Tailrace at its commit, so none may stay open."""
+        """The brokers differ if a queue is deleted between a publish and its commit, so no publish may stay open."""
         for desk in self.desks.values():
             if desk.has_published and desk.channel.is_open:
                 desk.has_published = False

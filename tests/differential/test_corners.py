@@ -52,11 +52,11 @@ class Scene:
         for connection in self.connections:
             if connection.is_open:
                 connection.close()
-        channel = self.other()
-        for queue in (self.n, f"{self.n}.dead"):
-            channel.queue_delete(queue)
-        channel.exchange_delete(self.n)
-        channel.connection.close()
+        with self.other().connection as connection:
+            for queue in (self.n, f"{self.n}.dead"):
+                with contextlib.suppress(ChannelClosedByBroker):  # RabbitMQ is still deleting an exclusive queue.
+                    connection.channel().queue_delete(queue)
+            connection.channel().exchange_delete(self.n)
 
 
 def dead_letter(scene, arguments, end, **properties):

@@ -57,7 +57,7 @@ class QueueLink(FederationLink):
         tag = self.upstream.consumer_tag or f"federation-link-{self.name[:50]}"
         is_consuming, pause, moved = False, _LOOK_SECONDS_MIN, self.row.moved
         while not self.is_stopping:
-            consumers = local.dispatcher.consumers.active
+            consumers = local.dispatcher.consumers.line
             is_wanted = not local.ready and any(each.priority >= 0 and each.credit() > 0 for each in consumers)
             if is_wanted != is_consuming:
                 is_consuming = is_wanted

@@ -34,7 +34,7 @@ def _show_ends(call: Call, connection: Connection, channel: AnyChannel | None, q
 def show_subscription(call: Call, channel: AnyChannel, subscription: AnyConsumer) -> Json:
     queue = channel.session.vhost.destinations.get(subscription.queue_name)
     is_single = isinstance(queue, Queue) and queue.rules.is_single_active
-    is_waiting = is_single and isinstance(queue, Queue) and subscription not in queue.dispatcher.consumers.active
+    is_waiting = is_single and isinstance(queue, Queue) and not queue.dispatcher.consumers.is_active(subscription)
     return {
         **_show_ends(call, channel.connection, channel, subscription.queue_name),
         **show_activity(not is_waiting, is_single),
