@@ -64,7 +64,9 @@ class Follower:
 
     def tick(self) -> None:
         """Keep the link's idea of its lag, and a mirror's of the groups, fresh even while no message moves."""
-        if self._feed is not None and not self._connection.congested:
+        if self._feed is not None and self._feed.missed and self._feed.is_at_end:  # No later message shows it the gap.
+            self.evict("messages were removed before the link got them")
+        elif self._feed is not None and not self._connection.congested:
             groups = self._mirror.changed_groups() if self._mirror else {}
             if groups or self._told_end != self.stream.next_offset:
                 self._send([], Marks(groups=groups) if groups else None)

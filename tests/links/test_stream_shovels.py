@@ -114,6 +114,17 @@ def test_a_shovel_holds_retention_or_else_stops_when_it_is_overrun(a, b, name):
     assert a.read(f"{name}-2") == numbered(0, 30) + numbered(45, 50)
 
 
+def test_an_overrun_is_noticed_though_no_message_follows(a, name):
+    a.append(name, [b"1"])
+    a.shovel(name, src_stream=name, dest_stream=f"{name}-2", src_hold=False)
+    a.wait(name, moved=1)
+    a.api.post(f"shovels/vhost/%2F/{name}/pause")
+    a.append(name, [b"2", b"3"])
+    a.api.post(f"streams/%2F/{name}/truncate", {"before": "next"})
+    a.api.post(f"shovels/vhost/%2F/{name}/resume")
+    a.wait(name, "error", error="Offsets 1 to 2")
+
+
 @pytest.mark.parametrize("end", ["source", "destination"])
 def test_a_recreated_end_stops_it(a, b, name, end):
     a.append(name, numbered(0, 10))
