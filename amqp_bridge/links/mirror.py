@@ -77,6 +77,10 @@ class Mirror(Link):
 
     async def work(self, attempt: Attempt) -> None:
         it, row, address = self.definition, self.row, attempt.pick(self.sources)
+        await self.site.commits.synced()
+        if (stored := self.stream) and row.position is not None:  # After a crash the row is a moment behind.
+            row.moved += max(0, stored.log.next_offset - row.position)
+            row.position = stored.log.next_offset
         source = await open_source(self, attempt, address, texts(it.uri), self.source_stream, it.hold)
         if not isinstance(source, TailraceSource):
             raise LinkStoppedError(f"{address.title} is not Tailrace, and cannot be mirrored. Use a shovel.")

@@ -58,13 +58,15 @@ def test_nothing_is_lost_and_no_stream_message_repeated_under_kills(a, b, name, 
         b.shovel(shovelled, to_a.uri("rabbitmq-stream"), src_queue=shovelled, dest_queue=shovelled, **keys)
         b.shovel(consumed, src_queue=federated, dest_queue=consumed)
 
-    def moved():
-        links = a.links(name) + b.links(name) + b.links(name, FEDERATION)
-        return {link["name"].removeprefix(f"{name}-"): link["moved"] for link in links}
-
     def moved_further(before):
-        now = moved()
-        return all(now[each] > before.get(each, 0) or now[each] == MESSAGES for each in ("pushed", "pulled")) and now
+        """So that each kill finds every link at work."""
+        found = a.links(name) + b.links(name) + b.links(name, FEDERATION)
+        links = {link["name"].removeprefix(f"{name}-"): link for link in found}
+        return all(
+            link.get("state", link.get("status")) == "running"
+            and (link["moved"] > before.get(key, 0) or not link["lag"])
+            for key, link in links.items()
+        ) and {key: link["moved"] for key, link in links.items()}
 
     cli("publish", name, "--uri", a.server.stream_uri, stdin=b"\n".join(lines))
     for queue in (shovelled, federated):

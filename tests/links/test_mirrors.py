@@ -81,7 +81,7 @@ def test_it_travels_compressed_and_removing_it_keeps_the_data(a, b, name):
     assert a.groups(name) == {}
     b.append(name, [b"more"])
     assert b.read(name) == [*sent, b"more"]
-    assert "already exists" in b.parameter("mirror", name, status=400, uri=a.server.stream_uri)["reason"]
+    assert "another name" in b.parameter("mirror", name, status=400, uri=a.server.stream_uri)["reason"]
 
 
 def test_only_tailrace_can_be_mirrored(a, rabbit, name):
