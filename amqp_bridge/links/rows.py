@@ -51,6 +51,8 @@ class LinkRow(msgspec.Struct, omit_defaults=True):
     """The position at which this epoch began."""
     position: int | None = None
     """The destination has confirmed all before this offset."""
+    waits_since: int | None = None
+    """When it first asked for new messages over AMQP, where only a delivery tells the position."""
     end_offset: int | None = None
     """It deletes itself on getting here. A count would not do: RabbitMQ's own bookkeeping takes offsets."""
     witness: tuple[int, int] | None = None

@@ -66,6 +66,12 @@ class AmqpInlet:
         has_offset = STREAM_OFFSET in arguments
         if row.position is not None:
             arguments[STREAM_OFFSET] = row.position
+        elif arguments.get(STREAM_OFFSET) in ("next", "last"):
+            if row.waits_since is None:
+                row.waits_since = shovel.site.commits.clock()
+                await shovel.saved()
+            else:  # Asking for the end again would skip what came while the link was down.
+                arguments[STREAM_OFFSET] = _offset_argument(Position("time", row.waits_since))
         prefetch = PREFETCH_DEFAULT if it.src_prefetch_count is None else it.src_prefetch_count
         for limit in (row.remaining, it.rate):  # Take no more from other consumers than it is about to move.
             prefetch = prefetch if limit is None else min(prefetch or PREFETCH_DEFAULT, max(int(limit), 1))

@@ -47,6 +47,21 @@ def test_an_exchange_draws_what_its_bindings_want(pair, name):
     eventually(lambda: not link_queues(up, name) and not upstream_keys(up, name))
 
 
+def test_a_full_queue_does_not_flood_its_neighbour_with_copies(a, b, name):
+    sent, full = numbered(0, 200), f"{name}-full"
+    a.exchange(name, key="#")
+    a.declare(full, max_length=1, overflow="reject-publish")
+    a.amqp.channel.queue_bind(full, name, "#")
+    a.federate(name, "exchanges", b.server.amqp_uri)
+    a.wait(name, path=LINKS)
+    b.fill("key", sent, name)
+    a.wait(name, "blocked", LINKS, error="refused")
+    eventually(lambda: a.amqp.count(name) >= len(sent) + 3)
+    a.amqp.channel.queue_unbind(full, name, "#")
+    a.wait(name, path=LINKS, moved=len(sent))
+    assert a.amqp.count(name) < 3 * len(sent)
+
+
 def test_a_queue_draws_only_for_waiting_consumers(pair, name):
     up, down = pair
     up.declare(name)

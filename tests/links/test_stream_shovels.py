@@ -188,6 +188,17 @@ def test_a_stream_read_over_amqp_resumes_where_it_stopped(a, far, name):
     assert a.bodies(name, 70) == numbered(0, 70)
 
 
+def test_a_stream_read_over_amqp_from_its_end_misses_nothing_before_its_first_message(a, far, name):
+    far.declare(name, queue_type="stream")
+    a.shovel(name, far.server.amqp_uri, src_stream=name, dest_queue=name, src_start="next")
+    a.wait(name)
+    a.forget()
+    a.server.kill()
+    far.append(name, numbered(0, 20))
+    a.server.start()
+    assert a.bodies(name, 20) == numbered(0, 20)
+
+
 def test_a_stream_with_added_headers_is_still_copied_exactly_once(a, b, name):
     a.append(name, numbered(0, 300), colour)
     keys = {"dest_add_forward_headers": True, "dest_queue_args": {"x-max-age": "7D", "x-max-length-bytes": 10**9}}

@@ -42,6 +42,9 @@ class AmqpSink(Sink[Parcel]):
         self._returned: set[Parcel] = set()
         self._searched = 0
         self._refused: list[Parcel] = []
+        self._half_stored: list[Parcel] = []
+        """Refused by an exchange. Its other queues may have taken them, and get a copy more with each try."""
+        self._trial_size = 1
         self._retried: set[Parcel] = set()
         self._suspects: deque[Parcel] = deque()
         """In flight when the broker closed the channel over one of them. They go again one at a time."""
@@ -62,7 +65,7 @@ class AmqpSink(Sink[Parcel]):
         return self._held_bytes > 0
 
     def obstacle(self) -> str | None:
-        if self._refused or self._retried or self._is_recovering:
+        if self._refused or self._half_stored or self._retried or self._is_recovering:
             return f"{self._reason} {_STAYS}"
         if self._client.blocked_by and self.is_busy():
             return f"{self._client.address.title} blocks publishers: {self._client.blocked_by.rstrip('.')}."
@@ -91,7 +94,9 @@ class AmqpSink(Sink[Parcel]):
             self._done(self._confirm(method.delivery_tag, method.multiple))
         elif isinstance(method, m.BasicNack):
             self._reason = f"{title} refused a message: its queue is full or unavailable, or is a mirror."
-            self._refused += (refused := self._confirm(method.delivery_tag, method.multiple))
+            refused = self._confirm(method.delivery_tag, method.multiple)
+            for each in refused:
+                (self._half_stored if each.address[0] else self._refused).append(each)
             self._returned.difference_update(refused)
         elif isinstance(method, m.BasicReturn) and parcel is not None:
             self._reason = (
@@ -156,21 +161,24 @@ class AmqpSink(Sink[Parcel]):
     async def _retry(self) -> None:
         delay, changed = _FIRST_DELAY_SECONDS, self._attempt.changed
         while True:
-            await changed.until(lambda: self._refused or self._is_recovering)
+            await changed.until(lambda: self._refused or self._half_stored or self._is_recovering)
             await trio.sleep(delay)
             held_bytes = self._held_bytes
             if self._declare is not None:
                 await self._declare()
-            if self._is_recovering:
-                await self._recover()
-            else:
-                again, self._refused = self._refused, []
-                self._retried.update(again)
-                self._publish(again)
-                last = self._first_number + len(self._sent)
-                await changed.until(lambda: self._first_number >= last or self._is_recovering)  # noqa: B023
+            await (self._recover() if self._is_recovering else self._send_again())
             has_eased = self._held_bytes < held_bytes or not self.obstacle()
             delay = _FIRST_DELAY_SECONDS if has_eased else min(2 * delay, _DELAY_SECONDS_MAX)
+
+    async def _send_again(self) -> None:
+        self._half_stored.sort(key=lambda parcel: parcel.tag)
+        trial, self._half_stored = self._half_stored[: self._trial_size], self._half_stored[self._trial_size :]
+        again, self._refused = self._refused + trial, []
+        self._retried.update(again)
+        self._publish(again)
+        last = self._first_number + len(self._sent)
+        await self._attempt.changed.until(lambda: self._first_number >= last or self._is_recovering)
+        self._trial_size = max(1, 2 * sum(parcel not in self._retried for parcel in trial))
 
     async def _recover(self) -> None:
         await self._open_channel()

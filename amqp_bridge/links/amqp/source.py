@@ -112,7 +112,8 @@ class QueueSource(Source[Parcel]):
             settled, was_expecting = self._settled, self._expects_all
             await trio.sleep(_DEPTH_SECONDS)
             declared = await self.channel.ask(m.QueueDeclare(queue=self._queue, passive=True), m.QueueDeclareOk)
-            if self._row is not None and self._row.position is not None and self._received == self._settled:
+            is_stream = self._row is not None and (self._row.position is not None or not self._expects_all)
+            if is_stream and self._received == self._settled:
                 self._total = self._received  # A stream's count takes no notice of its readers.
             else:
                 self._total = self._received + declared.message_count
