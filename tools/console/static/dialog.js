@@ -28,6 +28,7 @@ export function form({ title, text, fields = [], submit = "Save", danger, run })
   const onsubmit = async (event) => {
     event.preventDefault();
     accept.disabled = true;
+    update(problem);
     try {
       const active = fields.filter(({ input }) => !input.disabled);
       const told = await run(Object.fromEntries(active.map((field) => [field.name, valueOf(field)])));
@@ -94,7 +95,7 @@ export const nameField = () => ({ name: "name", label: "Name", required: true })
 export const vhostField = (value = currentVhost()) => ({
   name: "vhost",
   label: "Virtual host",
-  options: session.vhosts,
+  options: session.vhosts.includes(value) ? session.vhosts : [value ?? "", ...session.vhosts],
   value,
 });
 export const argumentsField = (placeholder) => ({ name: "arguments", label: "Arguments", type: "json", placeholder });

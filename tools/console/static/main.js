@@ -56,8 +56,8 @@ async function draw() {
   const began = performance.now();
   let pause = RETRY_MS;
   try {
-    if (!session.user) await loadSession();
     const place = here();
+    if (!session.user || (place.query.vhost && !session.vhosts.includes(place.query.vhost))) await loadSession();
     const attention = get(scoped("attention")).catch(() => []);
     const view = await load(place, attention);
     const next = { route: place.route, attention: await attention };

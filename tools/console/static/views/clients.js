@@ -65,53 +65,65 @@ export async function connections({ query }) {
   );
 }
 
+function streamCards({ vhost, name }) {
+  const target = path`stream/connections/${vhost}/${name}`;
+  const onStream = column("Stream", ({ queue }) => queueLink(queue.vhost, queue.name));
+  return [
+    listing({
+      title: "Publishers",
+      id: "publishers_",
+      named: false,
+      target: `${target}/publishers`,
+      nothing: empty("It has no publishers."),
+      columns: [
+        onStream,
+        column("Name", (it) => it.reference),
+        number("Published", (it) => count(it.published)),
+        number("Confirmed", (it) => count(it.confirmed)),
+      ],
+    }),
+    listing({
+      title: "Subscriptions",
+      id: "subscriptions_",
+      named: false,
+      target: `${target}/consumers`,
+      nothing: empty("It has no subscriptions."),
+      columns: [
+        onStream,
+        column("State", activity),
+        long("Properties", (it) => pairs(it.properties)),
+        number("Offset", (it) => count(it.offset)),
+        number("Lag", (it) => count(it.offset_lag)),
+        number("Credit", (it) => count(it.credits)),
+      ],
+    }),
+  ];
+}
+
+async function linksCard(target) {
+  const links = (await get(`${target}/sessions`)).flatMap((each) => [...each.incoming_links, ...each.outgoing_links]);
+  const columns = [
+    column("Name", (it) => it.link_name),
+    column("The client", (it) => ("target_address" in it ? "sends to" : "receives from")),
+    long("Address", (it) => it.target_address ?? it.source_address),
+    number("Deliveries", (it) => count(it.delivery_count)),
+    number("Credit", (it) => count(it.credit)),
+  ];
+  return card("Senders and receivers", null, table(links, columns, empty("It has attached none.")));
+}
+
+function amqpCards({ protocol }, target) {
+  const title = protocol === "AMQP 1-0" ? "Sessions" : "Channels";
+  return [
+    listing({ title, target: `${target}/channels`, columns: channelColumns(), nothing: empty("None is open.") }),
+    protocol === "AMQP 1-0" && linksCard(target),
+  ];
+}
+
 export async function connection({ names: [name] }) {
   const target = path`connections/${name}`;
   const it = await get(target);
   const { capabilities: _, ...properties } = it.client_properties;
-  const ofStreams = path`stream/connections/${it.vhost}/${name}`;
-  const onStream = column("Stream", ({ queue }) => queueLink(queue.vhost, queue.name));
-  const parts =
-    it.protocol === "stream"
-      ? [
-          listing({
-            title: "Publishers",
-            id: "publishers_",
-            named: false,
-            target: `${ofStreams}/publishers`,
-            nothing: empty("It has no publishers."),
-            columns: [
-              onStream,
-              column("Name", (each) => each.reference),
-              number("Published", (each) => count(each.published)),
-              number("Confirmed", (each) => count(each.confirmed)),
-            ],
-          }),
-          listing({
-            title: "Subscriptions",
-            id: "subscriptions_",
-            named: false,
-            target: `${ofStreams}/consumers`,
-            nothing: empty("It has no subscriptions."),
-            columns: [
-              onStream,
-              column("State", activity),
-              column("Properties", (each) => pairs(each.properties)),
-              number("Offset", (each) => count(each.offset)),
-              number("Lag", (each) => count(each.offset_lag)),
-              number("Credit", (each) => count(each.credits)),
-            ],
-          }),
-        ]
-      : [
-          it.protocol === "AMQP 0-9-1" &&
-            listing({
-              title: "Channels",
-              target: `${target}/channels`,
-              columns: channelColumns(),
-              nothing: empty("It has no open channels."),
-            }),
-        ];
   return page(
     {
       title: clientName(it) ?? name,
@@ -139,7 +151,7 @@ export async function connection({ names: [name] }) {
         Client: pairs(properties),
       }),
     ),
-    await Promise.all(parts),
+    await Promise.all(it.protocol === "stream" ? streamCards(it) : amqpCards(it, target)),
   );
 }
 
@@ -159,7 +171,7 @@ const channelColumns = () => [
 export async function channels({ query }) {
   const nothing = empty(
     "No open channels.",
-    "AMQP 0-9-1 clients open them on their connections. Stream clients have none.",
+    "AMQP clients open them, or sessions in AMQP 1.0. Stream clients have none.",
   );
   return page(
     { title: "Channels" },

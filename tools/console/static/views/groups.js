@@ -56,12 +56,16 @@ function remove(group) {
     const loss = `Its position and its bindings are lost, and its consumers cancelled. The stream keeps its messages.`;
     return confirmDelete(`queue ${group.name}`, loss, path`queues/${group.vhost}/${group.name}`);
   }
-  const advice = isLink(group) ? ` To end the ${group.kind} itself, delete it under Links on the broker that runs it.` : "";
+  const advice = isLink(group)
+    ? ` To end the ${group.kind} itself, delete it under Links on the broker that runs it.`
+    : "";
   form({
     title: `Delete ${group.name}?`,
     text: `Its position, offset ${count(group.next_offset)}, is lost. The stream keeps its messages.${advice}`,
     fields: [
-      isLink(group) ? { name: "force", type: "checkbox", label: `The ${group.kind} no longer exists` } : forceField(group),
+      isLink(group)
+        ? { name: "force", type: "checkbox", label: `The ${group.kind} no longer exists` }
+        : forceField(group),
     ],
     submit: "Delete",
     danger: true,
