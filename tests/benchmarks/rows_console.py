@@ -1,8 +1,6 @@
 """The console in Chromium, on a broker with 10,000 queues and a stream of ten million messages."""
 
 import statistics
-import subprocess
-import time
 
 from support.browser import VIEWS, Console, chromium
 
@@ -10,7 +8,7 @@ from .harness import cpu_microseconds, row, seconds, shared
 from .rows_catalog import QUEUES, definitions, import_seconds
 
 MESSAGES = 10_000_000
-WATCH_SECONDS = 10
+WATCH_SECONDS = 30
 
 
 @shared
@@ -21,18 +19,22 @@ def large(bench):
         bench.load(broker, "events", f"stream-publish n={MESSAGES} size=20 batch=1000 window=100000")
         bench.load(broker, "events", "stream-groups n=100")
         messages = "Messages in events-0"
-        yield broker, VIEWS | {
-            "queues?sort=-messages_ready": "Queues",
-            "queues/%2F/queue-0": "queue-0",
-            "queues?name=99": "Queues",
-            "exchanges/%2F/exchange-0": "exchange-0",
-            "routing?exchange=exchange-0&routing_key=key.0": "Routing",
-            "vhosts/%2F": "/",
-            "streams/%2F/events-0": "events-0",
-            f"messages/%2F/events-0?from={bench.scaled(MESSAGES) // 2}": messages,
-            "messages/%2F/events-0?from=1s": messages,
-            "messages/%2F/events-0?follow=1": messages,
-        }
+        yield (
+            broker,
+            VIEWS
+            | {
+                "queues?sort=-messages_ready": "Queues",
+                "queues/%2F/queue-0": "queue-0",
+                "queues?name=99": "Queues",
+                "exchanges/%2F/exchange-0": "exchange-0",
+                "routing?exchange=exchange-0&routing_key=key.0": "Routing",
+                "vhosts/%2F": "/",
+                "streams/%2F/events-0": "events-0",
+                f"messages/%2F/events-0?from={bench.scaled(MESSAGES) // 2}": messages,
+                "messages/%2F/events-0?from=1s": messages,
+                "messages/%2F/events-0?follow=1": messages,
+            },
+        )
 
 
 @shared
@@ -55,4 +57,30 @@ def slowest_view(bench):
     console, views = logged_in(bench), large(bench)[1]
     open_afresh(console, "", "Overview")  # The browser's own start is not the console's.
     times = {route: open_afresh(console, route, title) for route, title in views.items()}
+    print(times)
     return max(times.values()), 1, {"the median view": statistics.median(times.values())}
+
+
+def watch(page):
+    """Move the page's clock a second at a time, and let each refresh finish."""
+    for _ in range(WATCH_SECONDS):
+        page.clock.fast_forward(1000)
+        page.wait_for_function("() => !document.body.classList.contains('loading')")
+
+
+@row("console-cost", 1, "%", "the limit on the share of a core that the costliest open view takes", once=True)
+def cost(bench):
+    """The broker's loop has one core, so time spent on the console is throughput lost.
+
+    To a page whose clock stands still a refresh takes no time. So it never backs off, and this is an upper bound.
+    """
+    console, (broker, views) = logged_in(bench), large(bench)
+    console.page.clock.install(time=0)
+    console.page.clock.pause_at(60)
+    shares = {}
+    for route, title in views.items():
+        console.open("nowhere", "Not found")
+        console.open(route, title)
+        shares[route] = cpu_microseconds(broker, watch, console.page) / WATCH_SECONDS / 1e4
+    print(shares)
+    return max(shares.values()), 2, {"the median view": statistics.median(shares.values())}

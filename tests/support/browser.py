@@ -6,7 +6,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from .programs import require
 
-PATIENCE_MS = 30_000
+PATIENCE_MS = 20_000
 VIEWS = {
     "": "Overview",
     "streams": "Streams",

@@ -55,6 +55,7 @@ async function draw() {
   const mine = ++turn;
   const began = performance.now();
   let pause = RETRY_MS;
+  document.body.classList.add("loading");
   try {
     const place = here();
     if (!session.user || (place.query.vhost && !session.vhosts.includes(place.query.vhost))) await loadSession();
@@ -69,6 +70,8 @@ async function draw() {
     if (!(error instanceof ApiError)) throw error;
     if (error.status === 401) return showLogin();
     showOutage(error);
+  } finally {
+    if (mine === turn) document.body.classList.remove("loading");
   }
   timer = setTimeout(() => document.hidden || draw(), pause);
 }

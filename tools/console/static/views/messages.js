@@ -159,7 +159,7 @@ export async function messages({ names: [vhost, name], query }) {
         !isStream && shown.some(deathOf) && button("Send all back", () => sendBack(vhost, name)),
         button("Publish", () => publish(vhost, "", name)),
       ],
-      seconds: follow ? 1.5 : 10,
+      seconds: follow ? 2 : 10,
     },
     h(
       "section.card",
