@@ -52,7 +52,7 @@ def open_afresh(console, route, title):
     return seconds(console.open, route, title) + seconds(console.page.wait_for_function, drawn)
 
 
-@row("console-slowest-view", 1, "s", "the limit", once=True)
+@row("console-slowest-view", 1, "s", "the limit", once=True, patience=400)
 def slowest_view(bench):
     console, views = logged_in(bench), large(bench)[1]
     open_afresh(console, "", "Overview")  # The browser's own start is not the console's.
@@ -68,7 +68,7 @@ def watch(page):
         page.wait_for_function("() => !document.body.classList.contains('loading')")
 
 
-@row("console-cost", 1, "%", "the limit on the share of a core that the costliest open view takes", once=True)
+@row("console-cost", 1, "%", "the limit on the share of a core that the costliest open view takes", once=True, patience=400)
 def cost(bench):
     """The broker's loop has one core, so time spent on the console is throughput lost.
 

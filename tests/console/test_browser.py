@@ -67,7 +67,7 @@ def test_logging_in_and_out_and_what_a_tag_hides(visit, broker, api, vhost):
     expect(page.locator("[type=password]")).to_have_count(0)
 
     hidden = set(VIEWS.values()) - set(page.locator("nav a").all_inner_texts())
-    assert hidden == {"Links", "Users", "Policies", "Definitions", "Cluster"}
+    assert hidden == {"Links", "Users", "Policies", "Definitions"}
     console.open("users", "Not allowed")
     console.open("queues/%2F/any", "Not allowed")
     console.open("", "Overview")
@@ -221,6 +221,8 @@ def test_building_a_route_and_trying_a_key(console, api, vhost):
     page.get_by_role("searchbox", name="Routing key").fill("eu.paid")
     expect(page.locator(".verdict")).to_have_text("It would reach paid")
     expect(page.locator(".edge.taken text")).to_have_text("*.paid")
+    console.open(f"routing?vhost={vhost}&routing_key=paid", "Routing")  # The first exchange in the picture is meant.
+    expect(page.locator(".verdict")).to_have_text("It would reach no queue or stream.")
     assert api.bodies(vhost, "paid") == []
 
     api.load(vhost, "paid", "a", "b")

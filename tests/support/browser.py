@@ -22,7 +22,6 @@ VIEWS = {
     "users": "Users",
     "policies": "Policies",
     "definitions": "Definitions",
-    "cluster": "Cluster",
 }
 
 

@@ -68,6 +68,7 @@ class TimeChart extends HTMLElement {
     const ticks = { color: this.colour("muted"), font: { size: 11 } };
     const datasets = Object.entries(lines).map(([label, values], index) => {
       const colour = this.colour(`line-${index}`);
+      const latest = values.findLastIndex((value) => value != null);
       return {
         label,
         data: values.map((y, at) => ({ x: times[at], y })),
@@ -76,7 +77,7 @@ class TimeChart extends HTMLElement {
         fill: index === 0,
         borderWidth: 1.75,
         borderDash: index === 2 ? [4, 3] : [],
-        pointRadius: values.filter((value) => value != null).length === 1 ? 3 : 0,
+        pointRadius: values.map((_, at) => (at === latest ? 2.5 : 0)),
         pointBackgroundColor: colour,
         clip: false,
         spanGaps: true,

@@ -104,7 +104,7 @@ export const positionField = (label, value) => ({
   label,
   value,
   required: true,
-  hint: "first, last, next, an offset, an age such as 10m, or a time such as 2026-05-01T09:30Z",
+  hint: "first, last, next, an offset, an age such as 10m, or a time such as 2027-05-01 09:30",
 });
 
 /** A time without a zone is meant as the viewer's, and the broker would read it as its own. */

@@ -88,8 +88,8 @@ export const column = (title, show, sort) => ({ title, show, sort });
 export const long = (title, show, sort) => ({ title, show, sort, class: "long" });
 export const number = (title, show, sort) => ({ title, show, sort, class: "number" });
 export const actions = (show) => ({ title: h("span.unseen", "Actions"), show, class: "row-actions" });
-export const vhostColumn = () =>
-  session.vhosts.length > 1 && !here().query.vhost && column("Virtual host", (item) => item.vhost ?? item.queue.vhost);
+export const spansVhosts = () => session.vhosts.length > 1 && !here().query.vhost && !here().names.length;
+export const vhostColumn = () => spansVhosts() && column("Virtual host", (item) => item.vhost ?? item.queue.vhost);
 
 export function table(items, columns, nothing, heading = (each) => h("th", { class: each.class }, each.title)) {
   if (!items.length) return nothing;
@@ -98,7 +98,9 @@ export function table(items, columns, nothing, heading = (each) => h("th", { cla
     h(
       "tr",
       { key: item.name && JSON.stringify([item.vhost, item.stream, item.name, item.id]) },
-      columns.map((each) => h("td", { class: each.class }, each.show(item))),
+      columns.map((each) =>
+        h("td", { class: each.class, "data-title": typeof each.title === "string" && each.title }, each.show(item)),
+      ),
     );
   return h("div.scroll", h("table", h("thead", h("tr", columns.map(heading))), h("tbody", items.map(row))));
 }

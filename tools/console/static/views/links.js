@@ -5,7 +5,7 @@ import { act, confirmDelete, form, nameField, position, vhostField } from "../di
 import { h } from "../dom.js";
 import { count } from "../format.js";
 import { may, scoped } from "../place.js";
-import { actions, badge, button, card, column, empty, long, number, page, table, vhostColumn } from "../widgets.js";
+import { actions, badge, button, card, column, empty, long, number, page, spansVhosts, table } from "../widgets.js";
 
 const URI_HINT = "amqp://user:password@host/vhost, or rabbitmq-stream://… for Tailrace";
 const KINDS = ["stream", "queue", "exchange"];
@@ -181,12 +181,11 @@ async function show(section) {
       name,
     }));
   const columns = [
-    column("Name", (it) => h("strong", it.name)),
-    vhostColumn(),
+    column("Name", (it) => [h("strong", it.name), spansVhosts() && h("small", `in ${it.vhost}`)]),
     ...section.ends,
     ...(may("monitoring")
       ? [
-          column("State", (it) => [badge(it.state ?? "idle"), it.error && h("small.reason", it.error)]),
+          long("State", (it) => [badge(it.state ?? "idle"), it.error && h("small", it.error)]),
           number("Moved", (it) => count(it.moved)),
           number("Lag", (it) => count(it.lag)),
         ]

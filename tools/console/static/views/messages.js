@@ -166,14 +166,13 @@ export async function messages({ names: [vhost, name], query }) {
       h(
         "header",
         h(
-          "form.actions",
+          "form.actions.position",
           { onsubmit },
           h("input", {
             name: "from",
             "aria-label": "Position",
             placeholder: "Offset, time, or age such as 10m",
             value: query.from ?? "",
-            size: 30,
           }),
           h("button", "Go"),
         ),

@@ -78,7 +78,7 @@ function line(edges, places, lines) {
     { class: taken.length ? "taken" : kind === "binding" ? null : "other" },
     svg("title", label),
     svg("path", { d: `M${start.x},${start.y} ${way} H${end.x - 2}`, "marker-end": "url(#arrow)" }),
-    svg("text", spot, shortened(label, 19)),
+    svg("text", spot, shortened(label, 18)),
   );
 }
 
@@ -140,7 +140,7 @@ function picture(vhost, { nodes, edges, destinations }) {
 }
 
 function verdict(vhost, destinations) {
-  if (!destinations) return muted("Name an exchange and type a key to see where a message would go. Nothing is sent.");
+  if (!destinations) return muted("Type a routing key to see where a message would go. Nothing is sent.");
   if (!destinations.length) return h("strong", "It would reach no queue or stream.");
   const links = destinations.slice(0, 30).map((name, index) => [index ? ", " : " ", queueLink(vhost, name)]);
   return [
@@ -150,21 +150,25 @@ function verdict(vhost, destinations) {
   ];
 }
 
+const exchangesIn = ({ nodes }) => [
+  ...nodes.filter((node) => node.kind === "exchange" && node.type && node.name).map((node) => node.name),
+  "amq.default",
+];
+
 export async function routing({ query }) {
   const vhost = currentVhost();
   if (vhost === undefined)
     return page({ title: "Routing" }, empty("No virtual host.", "Ask an administrator for permissions in one."));
   const target = path`routing/${vhost}`;
-  const { name, exchange, routing_key, headers } = query;
+  const { name, routing_key, headers } = query;
+  const exchange = query.exchange ?? ((routing_key || headers) && exchangesIn(await get(target, { name }))[0]);
   let problem;
   const graph = await get(target, { name, exchange, routing_key, headers }).catch((error) => {
     if (!(error instanceof ApiError && exchange && [400, 404].includes(error.status))) throw error;
     problem = error.message;
     return get(target, { name });
   });
-  const known = graph.nodes
-    .filter((node) => node.kind === "exchange" && node.type)
-    .map((node) => exchangeName(node.name));
+  const known = exchangesIn(graph);
   const field = (label, parameter, more) =>
     h("div.field", h("label", h("span", label), search(parameter, label, {}, more)));
   const nothing = name
@@ -180,13 +184,13 @@ export async function routing({ query }) {
       null,
       h(
         "div.trial-form",
-        field("Exchange", "exchange", { list: "exchanges", placeholder: known[0] ?? "amq.default" }),
+        field("Exchange", "exchange", { list: "exchanges", placeholder: exchange ?? known[0] }),
         field("Routing key", "routing_key", { placeholder: "" }),
         field("Headers", "headers", { placeholder: '{"region": "eu"}' }),
         h(
           "datalist",
           { id: "exchanges" },
-          [...new Set([...known, "amq.default"])].map((value) => h("option", { value })),
+          known.map((value) => h("option", { value })),
         ),
       ),
       h("p.verdict", { role: "status" }, problem ?? verdict(vhost, graph.destinations)),
