@@ -52,12 +52,11 @@ def open_afresh(console, route, title):
     return seconds(console.open, route, title) + seconds(console.page.wait_for_function, drawn)
 
 
-@row("console-slowest-view", 1, "s", "the limit", once=True, patience=400)
+@row("console-slowest-view", 1, "s", "the limit", once=True)
 def slowest_view(bench):
     console, views = logged_in(bench), large(bench)[1]
     open_afresh(console, "", "Overview")  # The browser's own start is not the console's.
     times = {route: open_afresh(console, route, title) for route, title in views.items()}
-    print(times)
     return max(times.values()), 1, {"the median view": statistics.median(times.values())}
 
 
@@ -68,7 +67,14 @@ def watch(page):
         page.wait_for_function("() => !document.body.classList.contains('loading')")
 
 
-@row("console-cost", 1, "%", "the limit on the share of a core that the costliest open view takes", once=True, patience=400)
+@row(
+    "console-cost",
+    1,
+    "%",
+    "the limit on the share of a core that the costliest open view takes",
+    once=True,
+    patience=300,
+)
 def cost(bench):
     """The broker's loop has one core, so time spent on the console is throughput lost.
 
@@ -82,5 +88,4 @@ def cost(bench):
         console.open("nowhere", "Not found")
         console.open(route, title)
         shares[route] = cpu_microseconds(broker, watch, console.page) / WATCH_SECONDS / 1e4
-    print(shares)
     return max(shares.values()), 2, {"the median view": statistics.median(shares.values())}

@@ -125,6 +125,7 @@ export function search(parameter, label, reset = {}, attributes = {}) {
 /**
  * A card with one page of a listing, which the broker filters, sorts and pages. `id` sets its URL parameters apart from
  * those of other listings in the view, and `order` is the default: a field, after a minus sign if descending.
+ * `columns` may be a function of the page's items.
  */
 export async function listing({ title, target, columns, nothing, tools, id = "", order = "", query, named = true }) {
   const [name, sort, number] = ["name", "sort", "page"].map((key) => here().query[id + key]);
@@ -154,7 +155,7 @@ export async function listing({ title, target, columns, nothing, tools, id = "",
     [named && found.total_count > 0 && search(`${id}name`, "Filter by name", { [`${id}page`]: null }), tools],
     table(
       found.items,
-      columns,
+      columns instanceof Function ? columns(found.items) : columns,
       found.total_count ? empty("No name matches.", "Shorten the filter.") : nothing,
       heading,
     ),

@@ -128,6 +128,13 @@ async function removeSuper({ vhost, super_stream: name }) {
   confirmDelete(`super stream ${name}`, loss, path`stream/super-streams/${vhost}/${name}`, url(["streams"]));
 }
 
+/** The readers are fetched after the stream, which grows meanwhile. This moves its end to where they saw it. */
+function catchUp(it, groups) {
+  const end = Math.max(it.next_offset, ...groups.map((group) => (group.ahead ? 0 : group.next_offset + group.lag)));
+  if (it.spans.length) it.spans.at(-1).next_offset = end;
+  return Object.assign(it, { messages: it.messages + end - it.next_offset, next_offset: end });
+}
+
 /** The column in which the segments and every reader share one scale of offsets. */
 function trackColumn(it) {
   const share = (offset) =>
@@ -175,14 +182,13 @@ function trackColumn(it) {
 export async function stream({ names: [vhost, name] }) {
   const target = path`streams/${vhost}/${name}`;
   const it = await get(`${target}/timeline`);
-  const track = trackColumn(it);
   const [readers, bindings, asQueue] = await Promise.all([
     listing({
       title: "Timeline",
       target: path`groups/${vhost}/${name}`,
       order: "-lag",
-      columns: [nameColumn, track, ...stateColumns],
-      nothing: [it.messages > 0 && h("div.timeline.alone", track.title), noGroups()],
+      columns: (groups) => [nameColumn, trackColumn(catchUp(it, groups)), ...stateColumns],
+      nothing: [it.messages > 0 && h("div.timeline.alone", trackColumn(it).title), noGroups()],
     }),
     bindingsTo(vhost, "q", name),
     get(path`queues/${vhost}/${name}`),
