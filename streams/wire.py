@@ -324,6 +324,8 @@ class Wire:
         if data and not self._is_broken:
             self._unsent.append(data)
             self.queued_bytes += len(data)
+            if self.queued_bytes >= CONGESTED_BYTES:  # What TLS adds can take it there.
+                self._was_congested = True
         return bool(data)
 
 
