@@ -51,9 +51,7 @@ class Broker:
         self.memory = MemoryGauge(commits.machine.memory, self.alarms, settings)
         budget_bytes = max(self.memory.total_bytes // CONNECTIONS_MEMORY_DIVISOR, 4 * settings.message_bytes_max)
         self.network = Network(commits.turns, commits.machine, budget_bytes)
-        memories = settings.disk_free_memories_min
-        free_bytes_min = settings.disk_free_bytes_min if memories is None else int(memories * self.memory.total_bytes)
-        self.disk = DiskGauge(commits, self.alarms, free_bytes_min)
+        self.disk = DiskGauge(commits, self.alarms, settings.disk_floor_bytes(self.memory.total_bytes))
         self.scrubber = Scrubber(commits, settings.scrub_bytes_per_second)
         self.standstill = Standstill(commits)
         self.access = Access(commits, settings)

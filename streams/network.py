@@ -18,6 +18,7 @@ import trio
 from .admission import Admission
 from .budget import Budget
 from .machine import Machine
+from .replication import Relay
 from .turns import Turns
 from .wire import READ_BYTES, Receiver, Wire
 
@@ -34,7 +35,7 @@ Front = Callable[[Wire], Receiver]
 
 
 class Listener:
-    def __init__(self, protocol: str, sock: socket.socket, tls: ssl.SSLContext | None) -> None:
+    def __init__(self, protocol: str, sock: socket.socket, tls: ssl.SSLContext | None = None) -> None:
         self.protocol = protocol
         self.socket = sock
         self.host: str = sock.getsockname()[0]
@@ -47,11 +48,11 @@ def bind(host: str, port: int) -> socket.socket:
     """A listening socket. `::` takes IPv4 connections too."""
     family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)[0]
     sock = socket.create_server(address, family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::")
-    _keep_alive(sock)  # Accepted sockets inherit it.
+    keep_alive(sock)  # Accepted sockets inherit it.
     return sock
 
 
-def _keep_alive(sock: socket.socket) -> None:
+def keep_alive(sock: socket.socket | trio.SocketStream) -> None:
     """Nothing else notices a peer that is gone if it has no heartbeats, or an alarm keeps them from being read."""
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     if sys.platform == "darwin":
@@ -76,14 +77,15 @@ class Network:
         turns.spawn(self._poll)
         turns.spawn(self._tick)
 
-    def listen(self, protocol: str, sock: socket.socket, front: Front, tls: ssl.SSLContext | None = None) -> Listener:
+    def listen(self, listener: Listener, front: Front) -> None:
         """Take over a socket from `bind`, and give each connection to it to a receiver made by `front`."""
-        sock.setblocking(False)
-        listener = Listener(protocol, sock, tls)
+        self.fronts[listener.protocol] = front
+        self.accept(listener, lambda sock: self.adopt(sock, front, listener.tls))
+
+    def accept(self, listener: Listener, take: Callable[[socket.socket], object]) -> None:
+        listener.socket.setblocking(False)
         self.listeners.append(listener)
-        self.fronts[protocol] = front
-        self._turns.spawn(partial(self._accept, listener, front))
-        return listener
+        self._turns.spawn(partial(self._accept, listener, take))
 
     def adopt(self, sock: socket.socket, front: Front, tls: ssl.SSLContext | None = None) -> None:
         """Serve a connected socket."""
@@ -97,6 +99,15 @@ class Network:
         self._wires[wire] = None
         wire.receiver = front(wire)
         self.admission.began(wire)
+
+    def adopt_relayed(self, sock: socket.socket, front: Front, relay: Relay) -> None:
+        """Serve a client whose connection another node passes on."""
+
+        def relayed(wire: Wire) -> Receiver:
+            wire.relay, wire.peer_address, wire.local_address = relay, relay.peer_address, relay.local_address
+            return front(wire)
+
+        self.adopt(sock, relayed)
 
     def takes(self, descriptor: int) -> bool:
         """Whether there is room for a socket that was just accepted. If not, close it."""
@@ -115,14 +126,14 @@ class Network:
             wire.abort()
         self._selector.close()
 
-    async def _accept(self, listener: Listener, front: Front) -> None:
+    async def _accept(self, listener: Listener, take: Callable[[socket.socket], object]) -> None:
         while True:
             await trio.lowlevel.wait_readable(listener.socket)
             try:
                 for _ in range(_ACCEPTS_PER_TURN):
                     sock = listener.socket.accept()[0]
                     if self.takes(sock.fileno()):
-                        self.adopt(sock, front, listener.tls)
+                        take(sock)
                     else:
                         sock.close()
             except OSError as error:

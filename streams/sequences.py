@@ -50,6 +50,13 @@ class Sequences:
         sequence.is_set, sequence.last = True, last
         self.save(name)
 
+    def copy(self, name: str, last: int | None) -> None:
+        """Note what the store that has the stream's messages knows of a publisher."""
+        if last is not None and last != self.last(name):
+            self.advance(name, last)
+        elif last is None and name in self.by_name and name not in self._users:
+            self.forget(name)
+
     def save(self, name: str) -> None:
         if (last := self.last(name)) is not None:
             self._rows.put((name,), last)

@@ -67,3 +67,7 @@ class Settings:
 
     compress_after_seconds: float | None = 600
     """How long after its last message a stream's segment counts as cold. None never compresses."""
+
+    def disk_floor_bytes(self, memory_bytes_total: int) -> int:
+        memories = self.disk_free_memories_min
+        return self.disk_free_bytes_min if memories is None else int(memories * memory_bytes_total)

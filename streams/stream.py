@@ -42,6 +42,7 @@ class Stream(Destination):
         self.bytes_max: int | None = None
         self.last_chunk_offset = -1
         """Where the last record starts; -1 if none has been committed or read since the start."""
+        self.segments_away = 0
         self._builder: ChunkBuilder | None = None
         self._moved_sequences: dict[str, None] = {}
         self.cursors = Cursors(self)
@@ -55,6 +56,10 @@ class Stream(Destination):
     @property
     def next_offset(self) -> int:
         return self.log.next_offset
+
+    @property
+    def segment_count(self) -> int:
+        return len(self.log.segments) + self.segments_away
 
     # Publishing. Each of these adds to the open round; the caller has passed `Connection.admit`.
 

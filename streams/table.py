@@ -32,6 +32,12 @@ class Table[Row]:
         decode = _decoder(self._row_type).decode  # type: ignore[arg-type]
         return {key: decode(value) for key, value in rows.items() if key[: len(prefix)] == prefix}
 
+    def get(self, key: Key) -> Row | None:
+        """The committed row."""
+        owner = self._commits.store.state if self._log is None else self._log
+        value = owner.tables.get(self._name, {}).get(key)
+        return None if value is None else _decoder(self._row_type).decode(value)  # type: ignore[arg-type]
+
     def put(self, key: Key, row: Row) -> None:
         self._change(key, row)
 

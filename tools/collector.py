@@ -6,6 +6,7 @@ grown by a quarter. Here it takes growth that connections and queues do not acco
 
 import gc
 import sys
+from collections.abc import Callable
 from typing import Final
 
 import trio
@@ -27,8 +28,9 @@ def collect_only_the_young() -> None:
 
 
 class Collector:
-    def __init__(self, broker: Broker) -> None:
-        self._broker = broker
+    def __init__(self, brokers: Callable[[], list[Broker]]) -> None:
+        """A member of a cluster runs an engine for each store that it leads."""
+        self._brokers = brokers
         self._blocks_min = self._other_blocks = sys.getallocatedblocks()
         self._round_id = -1
 
@@ -39,10 +41,12 @@ class Collector:
 
     def check(self) -> None:
         """Collect once the heap is twice what is accounted for, or sooner if no commit is there to be held up."""
-        broker = self._broker
-        growth_max = 1.25 if broker.commits.round_id == self._round_id else 2
-        self._round_id = broker.commits.round_id
-        count = len(broker.connections) + sum(len(vhost.destinations) for vhost in broker.vhosts.values())
+        brokers = self._brokers()
+        round_id = sum(broker.commits.round_id for broker in brokers)
+        growth_max = 1.25 if round_id == self._round_id else 2
+        self._round_id = round_id
+        count = sum(len(broker.connections) for broker in brokers)
+        count += sum(len(vhost.destinations) for broker in brokers for vhost in broker.vhosts.values())
         if sys.getallocatedblocks() > growth_max * (self._other_blocks + _BLOCKS_EACH * count):
             gc.collect()
             self._other_blocks = max(sys.getallocatedblocks() - _BLOCKS_EACH * count, self._blocks_min)

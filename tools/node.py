@@ -22,6 +22,7 @@ from ..streams.network import Front, Listener, bind
 from .addresses import Addresses, join_address
 from .config.listeners import DEFAULT_PORTS, Endpoint, Overrides
 from .config.load import Config, load_config
+from .config.syntax import ConfigError
 from .definitions.startup import StartupDefinitions
 from .http import HttpApi
 from .tls import Certificates
@@ -39,13 +40,13 @@ class Node(Addresses):
     def __init__(self, http: HttpApi, data_dir: Path) -> None:
         broker = http.broker
         listeners, settings = broker.network.listeners, broker.settings
-        ports = {_name(listener): listener.port for listener in reversed(listeners)}
+        ports = {listener_name(listener): listener.port for listener in reversed(listeners)}
         super().__init__(ports, settings.default_user, settings.default_pass, settings.default_vhost)
         self.broker = broker
         self.bridge = http.bridge
         self.http = http
         self.data_dir = data_dir
-        self.listening = [f"{_name(at)}={join_address(at.host, at.port)}" for at in listeners]
+        self.listening = listening(listeners)
         if listeners and not ipaddress.ip_address(listeners[0].host).is_unspecified:
             self.host = listeners[0].host
 
@@ -75,54 +76,67 @@ def open_broker(
 @contextlib.asynccontextmanager
 async def run_node(data_dir: Path | None, config: Config) -> AsyncIterator[Node]:
     """Yields once every listener accepts."""
-    for notice in config.notices:
-        logger.warning("%s", notice)
-    with _ungrouped(), contextlib.ExitStack() as stack:
-        # What can be refused comes first, so that a mistake leaves no data folder behind.
-        certificates = {tls: Certificates(tls) for tls in {endpoint.tls for endpoint in config.endpoints} if tls}
-        definitions = StartupDefinitions(*config.definitions) if config.definitions else None
-        sockets = [stack.enter_context(_bind(endpoint)) for endpoint in config.endpoints]
-        folder = Path(data_dir or stack.enter_context(tempfile.TemporaryDirectory(prefix="tailrace-")))
-        disk = stack.enter_context(contextlib.closing(LocalDisk(folder / "stores" / "0")))
+    if config.cluster is not None:
+        raise ConfigError("A member of a cluster runs in a process of its own: use `tailrace serve`.")
+    with ungrouped(), contextlib.ExitStack() as stack:
+        premises = Premises(data_dir, config, stack)
+        disk = stack.enter_context(contextlib.closing(LocalDisk(premises.folder / "stores" / "0")))
         async with open_engine(disk, config.settings) as broker:
-            _chain_backends(broker, config)
-            services = _Services(broker)
-            if definitions:
-                await definitions.load(services.bridge)
-            for endpoint, sock in zip(config.endpoints, sockets, strict=True):
-                services.listen(endpoint.protocol, sock, certificates[endpoint.tls] if endpoint.tls else None)
-            for watched in certificates.values():
+            services = Services(broker, config)
+            if premises.definitions:
+                await premises.definitions.load(services.bridge)
+            broker.http_url, broker.https_url = (http_url_of(premises.listeners, tls) for tls in (False, True))
+            for listener in premises.listeners:
+                services.listen(listener)
+            for watched in premises.certificates.values():
                 broker.commits.turns.spawn(watched.watch)
-            yield Node(services.http, folder)
+            yield Node(services.http, premises.folder)
 
 
-class _Services:
+class Premises:
+    """What a node takes hold of before it touches its data, so that a mistake leaves no data folder behind."""
+
+    def __init__(self, data_dir: Path | None, config: Config, stack: contextlib.ExitStack) -> None:
+        for notice in config.notices:
+            logger.warning("%s", notice)
+        self.certificates = {tls: Certificates(tls) for tls in {endpoint.tls for endpoint in config.endpoints} if tls}
+        self.definitions = StartupDefinitions(*config.definitions) if config.definitions else None
+        self.listeners: list[Listener] = []
+        for endpoint in config.endpoints:
+            self.listeners.append(listener := Listener(endpoint.protocol, stack.enter_context(bind_endpoint(endpoint))))
+            if endpoint.tls:
+                self.certificates[endpoint.tls].serve(listener)
+        self.folder = Path(data_dir or stack.enter_context(tempfile.TemporaryDirectory(prefix="tailrace-")))
+
+
+class Services:
     """What runs on top of the engine."""
 
-    def __init__(self, broker: Broker) -> None:
-        self._broker = broker
+    def __init__(self, broker: Broker, config: Config) -> None:
+        _chain_backends(broker, config)
+        self._network = broker.network
         self.bridge = Bridge(broker)
-        self._fronts: dict[str, Front] = {
-            "stream": partial(StreamConnection, broker),
-            "amqp": amqp_front(self.bridge),
-        }
-        self.links = Links(broker, self._fronts)
+        self.fronts: dict[str, Front] = {"stream": partial(StreamConnection, broker), "amqp": amqp_front(self.bridge)}
+        self.links = Links(broker, self.fronts)
         self.http = HttpApi(self.bridge, self.links)
 
-    def listen(self, protocol: str, sock: socket.socket, certificates: Certificates | None) -> None:
-        network, context = self._broker.network, certificates.context if certificates else None
-        if protocol in self._fronts:
-            listener = network.listen(protocol, sock, self._fronts[protocol], context)
+    def listen(self, listener: Listener) -> None:
+        if listener.protocol in self.fronts:
+            self._network.listen(listener, self.fronts[listener.protocol])
         else:
-            listener = Listener(protocol, sock, context)
-            network.listeners.append(listener)
+            self._network.listeners.append(listener)
             self.http.listen(listener)
-        if protocol == "http":  # The plain one comes first.
-            url = f"{'https' if context else 'http'}://{join_address(listener.host, listener.port)}"
-            self._broker.http_url = self._broker.http_url or url
-            self._broker.https_url = url if context else None
-        if certificates:
-            certificates.listeners.append(listener)
+
+
+def http_url_of(listeners: list[Listener], wants_tls: bool = False) -> str | None:
+    """For a client with or without TLS: of a listener that is alike, if there is one."""
+    http = (each for each in listeners if each.protocol == "http")
+    found = min(http, key=lambda each: bool(each.tls) != wants_tls, default=None)
+    return f"{'https' if found.tls else 'http'}://{join_address(found.host, found.port)}" if found else None
+
+
+def listening(listeners: list[Listener]) -> list[str]:
+    return [f"{listener_name(each)}={join_address(each.host, each.port)}" for each in listeners]
 
 
 def _chain_backends(broker: Broker, config: Config) -> None:
@@ -135,11 +149,11 @@ def _chain_backends(broker: Broker, config: Config) -> None:
     broker.access.chain = [(backends[checks], backends[grants]) for checks, grants in config.chain]
 
 
-def _name(listener: Listener) -> str:
+def listener_name(listener: Listener) -> str:
     return listener.protocol + ("+tls" if listener.tls else "")
 
 
-def _bind(endpoint: Endpoint) -> socket.socket:
+def bind_endpoint(endpoint: Endpoint) -> socket.socket:
     try:
         return bind(endpoint.host, endpoint.port)
     except (OSError, UnicodeError) as error:
@@ -155,7 +169,7 @@ def _bind(endpoint: Endpoint) -> socket.socket:
 
 
 @contextlib.contextmanager
-def _ungrouped() -> Iterator[None]:
+def ungrouped() -> Iterator[None]:
     """The engine's nurseries wrap an error in groups, which the caller's `except` would not match."""
     error: BaseException
     try:

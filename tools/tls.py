@@ -37,13 +37,18 @@ class TlsOptions:
 
 
 class Certificates:
-    """Keeps `context`, and that of each of `listeners`, current. Open connections are left alone."""
+    """Keeps `context`, and that of each listener that it serves, current. Open connections are left alone."""
 
-    def __init__(self, options: TlsOptions) -> None:
-        self.listeners: list[Listener] = []
+    def __init__(self, options: TlsOptions, is_client: bool = False) -> None:
+        self._listeners: list[Listener] = []
+        self._is_client = is_client
         self._options = options
         self._stamps = self._read_stamps()
-        self.context = _load(options)
+        self.context = _load(options, is_client)
+
+    def serve(self, listener: Listener) -> None:
+        listener.tls = self.context
+        self._listeners.append(listener)
 
     async def watch(self) -> None:
         while True:
@@ -53,11 +58,11 @@ class Certificates:
                 continue
             self._stamps = stamps
             try:
-                self.context = await trio.to_thread.run_sync(_load, self._options)
+                self.context = await trio.to_thread.run_sync(_load, self._options, self._is_client)
             except ConfigError as error:  # Often a renewal half done, and the next change mends it.
                 logger.warning("%s The earlier certificate stays in use.", error)
                 continue
-            for listener in self.listeners:
+            for listener in self._listeners:
                 listener.tls = self.context
             logger.info("Loaded %s again.", ", ".join(self._options.files))
 
@@ -68,8 +73,8 @@ class Certificates:
             return []
 
 
-def _load(options: TlsOptions) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+def _load(options: TlsOptions, is_client: bool) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT if is_client else ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = min(VERSIONS[name] for name in options.versions)
     context.maximum_version = max(VERSIONS[name] for name in options.versions)
     context.options |= ssl.OP_NO_RENEGOTIATION

@@ -48,6 +48,23 @@ class User(ABC):
             raise AccessRefusedError(f"Not {tag} user")
 
 
+class BrokerUser(User):
+    """The broker itself, as in a link that an administrator has set, which outlasts that account."""
+
+    @property
+    def tags(self) -> Sequence[str]:
+        return ("impersonator",)
+
+    def may_enter(self, vhost: str) -> bool:
+        return True
+
+    def may(self, vhost: str, right: Right, kind: Kind, name: str) -> bool:
+        return True
+
+    def may_use_topic(self, vhost: str, right: Right, exchange: str, key: str) -> bool:
+        return True
+
+
 class Backend(Protocol):
     """A source of users. One may check the password and another give the rights."""
 

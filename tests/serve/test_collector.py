@@ -36,7 +36,7 @@ def collects(collector):
 
 
 async def test_a_busy_broker_collects_at_twice_the_heap_and_a_quiet_one_sooner(node, blocks):
-    collector = Collector(node.broker)
+    collector = Collector(lambda: [node.broker])
     for size, is_busy, expected in (
         (19_000, True, False),
         (21_000, True, True),
@@ -62,7 +62,7 @@ async def test_a_closed_amqp_connection_is_freed_with_no_collection(node, blocks
 
 
 async def test_new_streams_account_for_their_share_until_they_are_deleted(node, blocks):
-    collector = Collector(node.broker)
+    collector = Collector(lambda: [node.broker])
     streams = [declare_stream(node.broker.vhost("/"), f"stream-{number}", {}) for number in range(200)]
     blocks[0] += 200 * 100
     assert not collects(collector)

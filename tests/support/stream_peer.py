@@ -16,7 +16,7 @@ from tailrace.protocol.stream.commands import Code, Key, OffsetSpec, OffsetType
 from tailrace.streams.broker import open_broker
 from tailrace.streams.listener import StreamConnection
 from tailrace.streams.machine import Machine
-from tailrace.streams.network import bind
+from tailrace.streams.network import Listener, bind
 from tailrace.streams.settings import Settings
 
 FIRST, LAST, NEXT = (OffsetSpec(kind) for kind in (OffsetType.FIRST, OffsetType.LAST, OffsetType.NEXT))
@@ -47,7 +47,7 @@ class OneThread(SetClock):
 async def engine(disk=None, machine=None, **settings):
     """A broker on a disk in memory, with a Stream listener."""
     async with open_broker(disk or FaultyDisk(), Settings(**settings), machine or SetClock()) as broker:
-        broker.network.listen("stream", bind("127.0.0.1", 0), partial(StreamConnection, broker))
+        broker.network.listen(Listener("stream", bind("127.0.0.1", 0)), partial(StreamConnection, broker))
         yield broker
 
 

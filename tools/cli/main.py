@@ -15,6 +15,7 @@ from ... import __version__
 # Command NAME is the click command NAME in the module NAME beside this one, imported only when it is used.
 COMMANDS = [
     "backup",
+    "cluster",
     "completion",
     "ctl",
     "demo",

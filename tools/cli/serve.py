@@ -16,10 +16,12 @@ from click.core import ParameterSource
 from ... import __version__
 from .. import systemd
 from ..collector import Collector, collect_only_the_young
+from ..config.cluster import ClusterConfig
 from ..config.listeners import DEFAULT_PORTS, Overrides
 from ..config.load import Config, load_config
 from ..logs import LEVELS, start_logging
 from ..node import run_node
+lazy from ..member import run_member
 
 _PORT = click.IntRange(0, 65535)
 _DESCRIPTORS_MAX = 2**20
@@ -46,6 +48,8 @@ def _option[F: Callable[..., Any]](name: str, **details: Any) -> Callable[[F], F
     metavar="N",
     help="Add N to every default port, for a second broker on one machine.",
 )
+@_option("etcd", multiple=True, metavar="URL", help="Join the cluster in this etcd. Give several with commas.")
+@_option("node", metavar="NAME", help="This node's name in the cluster.")
 @_option("log-level", type=click.Choice(list(LEVELS)), metavar="LEVEL", help="debug, info, warning, error or none.")
 @_option("log-format", type=click.Choice(["text", "json"]), help="How to write the log.  [default: text]")
 def serve(
@@ -57,6 +61,8 @@ def serve(
     amqp_port: int | None,
     http_port: int | None,
     port_offset: int,
+    etcd: tuple[str, ...],
+    node: str | None,
     log_level: str | None,
     log_format: str | None,
 ) -> None:
@@ -66,7 +72,7 @@ def serve(
     """
     ports = {"stream": stream_port, "amqp": amqp_port, "http": http_port}
     folder = _choose_folder(data_dir, temporary)
-    loaded = load_config(config, Overrides(bind, ports, port_offset))
+    loaded = load_config(config, Overrides(bind, ports, port_offset, etcd, node))
     start_logging(log_level or loaded.log_level, log_format or loaded.log_format)
     _allow_more_descriptors()
     trio.run(_serve, folder, loaded)
@@ -98,13 +104,30 @@ def _allow_more_descriptors() -> None:
 
 async def _serve(data_dir: Path | None, config: Config) -> None:
     collect_only_the_young()
-    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+    request_stop = partial(signal.raise_signal, signal.SIGTERM)
+
+    async def run_alone() -> None:
         async with run_node(data_dir, config) as node:
-            node.broker.commits.turns.spawn(Collector(node.broker).run)
-            node.http.request_stop = partial(signal.raise_signal, signal.SIGTERM)
-            logger.info("Tailrace %s is serving %s.", __version__, node.data_dir)
-            click.echo(f"ready {' '.join(node.listening)} data={node.data_dir}")
-            systemd.notify("READY=1")
-            await anext(signals)
+            node.http.request_stop = request_stop
+            _announce(node.listening, node.data_dir)
+            await Collector(lambda: [node.broker]).run()
+
+    async def run_in(cluster: ClusterConfig) -> None:
+        async with run_member(data_dir, config, cluster) as node:
+            node.request_stop = request_stop
+            _announce(node.listening, node.data_dir)
+            await Collector(node.brokers).run()
+
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(run_alone if config.cluster is None else partial(run_in, config.cluster))
+            await anext(signals)  # Also while a member still waits for etcd.
             logger.info("Stopping.")
             systemd.notify("STOPPING=1")
+            nursery.cancel_scope.cancel()
+
+
+def _announce(listening: list[str], data_dir: Path) -> None:
+    logger.info("Tailrace %s is serving %s.", __version__, data_dir)
+    click.echo(f"ready {' '.join(listening)} data={data_dir}")
+    systemd.notify("READY=1")

@@ -29,11 +29,13 @@ class Endpoint(NamedTuple):
 
 
 class Overrides(NamedTuple):
-    """What the command line says about the listeners, which goes before the file."""
+    """What the command line says about the listeners and the cluster, which goes before the file."""
 
     bind: str | None
     ports: dict[str, int | None]
     port_offset: int
+    etcd: tuple[str, ...] = ()
+    node: str | None = None
 
 
 def read_endpoints(source: Source, overrides: Overrides) -> list[Endpoint]:

@@ -8,6 +8,7 @@ from ...streams.access.ldap.settings import LdapSettings
 from ...streams.settings import Settings
 from ..logs import LEVELS
 from .backends import Chain, read_backends
+from .cluster import ClusterConfig, read_cluster
 from .definitions import Definitions, read_definitions
 from .engine import read_settings
 from .listeners import Endpoint, Overrides, read_endpoints
@@ -23,6 +24,7 @@ class Config:
     chain: Chain
     ldap: LdapSettings | None
     definitions: Definitions | None
+    cluster: ClusterConfig | None
     log_level: str
     log_format: str
     notices: list[str]
@@ -45,6 +47,7 @@ def load_config(origin: Path | Mapping[str, object] | None, overrides: Overrides
         chain,
         ldap,
         definitions,
+        read_cluster(source, overrides),
         log_level=levels[0] or levels[1] or "info",
         log_format="json" if is_json else "text",
         notices=source.leftovers(),

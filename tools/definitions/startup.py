@@ -25,10 +25,10 @@ class StartupDefinitions:
             self._document.add(data, str(file))
         self._digest = digest.digest()
 
-    async def load(self, bridge: Bridge) -> None:
+    async def load(self, bridge: Bridge, only_if_changed: bool = False) -> None:
         commits = bridge.broker.commits
         loaded = Table(commits, "loaded_definitions", bytes)
-        if self._skip_if_unchanged and loaded.load().get(()) == self._digest:
+        if (only_if_changed or self._skip_if_unchanged) and loaded.load().get(()) == self._digest:
             logger.info("The definitions in %s have not changed since they were loaded.", self._path)
             return
         job = Import(bridge, self._document)

@@ -15,12 +15,14 @@ from starlette.types import Receive, Scope, Send
 from ...protocol.errors import PeerError
 from ...protocol.limits import HTTP_BODIES_MAX, HTTP_BODY_BYTES_MAX, HTTP_LARGE_BODIES_MAX, HTTP_LARGE_BODY_BYTES_MAX
 from ...streams.errors import BrokerError, NotFoundError
+from ...streams.replication import Relay
 from . import guards, transport
 from .call import Call
 from .listing import Listing, pick_columns
 from .replies import HttpError, bad_request, error_reply, json_reply
 from .resources import ROUTES, metrics
 from .routes import Route
+lazy from . import member_routes
 
 if TYPE_CHECKING:
     from .server import HttpApi
@@ -44,6 +46,8 @@ class Application:
         self._protocol = protocol
         settings = api.broker.settings
         routes = ROUTES if protocol == "http" else metrics.routes_alone(settings)
+        if api.member is not None:
+            routes = member_routes.adapt(routes)
         # The paths without the prefix stay, for the command line.
         prefixes = {"", settings.http_path_prefix} if protocol == "http" else {""}
         hsts = settings.http_hsts_policy
@@ -54,8 +58,8 @@ class Application:
         patterns = [((prefix + route.path).strip("/").split("/"), route) for prefix in prefixes for route in routes]
         self._patterns = sorted(patterns, key=lambda item: [word.startswith("{") for word in item[0]])
 
-    async def converse(self, accepted: trio.SocketStream, tls: ssl.SSLContext | None) -> None:
-        await transport.converse(self, accepted, tls)
+    async def converse(self, accepted: trio.SocketStream, tls: ssl.SSLContext | None, relay: Relay | None) -> None:
+        await transport.converse(self, accepted, tls, relay)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -73,7 +77,7 @@ class Application:
 
     async def _respond(self, request: Request) -> Response:
         broker = self._api.broker
-        if self._api.loopback_only[self._protocol]:
+        if self._api.loopback_only.get(self._protocol, True):
             guards.check_host(request, broker.settings.http_allowed_hosts)
         if request.scope["path"] == (prefix := broker.settings.http_path_prefix) and self._protocol == "http":
             return RedirectResponse(prefix + "/")  # The console's links are relative.

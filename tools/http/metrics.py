@@ -26,6 +26,7 @@ from .rates import add_up, counts_of
 from .resources.stats import depth_of
 from .slices import map_politely
 from .sync_times import BOUNDS_SECONDS
+lazy from . import member_metrics
 
 if TYPE_CHECKING:
     from .server import HttpApi
@@ -121,6 +122,8 @@ class Scrape(Collector):
         await self._add_links()
         self._add_node(int(sums[3]))
         self._add_store(destinations)
+        if self._api.member is not None:
+            self._tables += await member_metrics.tables(self._api.member)
         self.add_identity("per-object" if per_object else "aggregated")
 
     async def add_detailed(self, families: set[str], vhosts: list[str]) -> None:
@@ -238,7 +241,7 @@ def _queue_row(destination: Destination) -> Row:
         waiting, out = destination.ready_bytes, destination.unacknowledged_bytes
         sizes = (waiting + out, waiting, out, None, destination.disk_bytes)
     elif isinstance(destination, Stream):
-        sizes = (None, None, None, len(destination.log.segments), destination.log.size)
+        sizes = (None, None, None, destination.segment_count, destination.log.size)
     return (destination.vhost.name, destination.name), (
         ready,
         unacknowledged,

@@ -16,6 +16,7 @@ import trio
 from starlette.types import ASGIApp, Message
 
 from ...protocol.limits import HANDSHAKE_SECONDS, HTTP_HEAD_BYTES_MAX
+from ...streams.replication import Relay
 
 _IDLE_SECONDS: Final = 30.0
 _WRITE_SECONDS: Final = 60.0
@@ -24,15 +25,18 @@ _READ_BYTES: Final = 64 * 1024
 _GONE: Final = (trio.BrokenResourceError, trio.ClosedResourceError, trio.TooSlowError)
 
 
-async def converse(app: ASGIApp, accepted: trio.SocketStream, tls: ssl.SSLContext | None) -> None:
+async def converse(app: ASGIApp, accepted: trio.SocketStream, tls: ssl.SSLContext | None, relay: Relay | None) -> None:
     """Serve requests until either side has had enough. The caller closes the socket."""
     with contextlib.suppress(*_GONE):
-        await _Conversation(app, accepted, tls).run()
+        await _Conversation(app, accepted, tls, relay).run()
 
 
 class _Conversation:
-    def __init__(self, app: ASGIApp, accepted: trio.SocketStream, tls: ssl.SSLContext | None) -> None:
+    def __init__(
+        self, app: ASGIApp, accepted: trio.SocketStream, tls: ssl.SSLContext | None, relay: Relay | None
+    ) -> None:
         self._app = app
+        self._relay = relay
         self._accepted = accepted
         self._stream = trio.SSLStream(accepted, tls, server_side=True, https_compatible=True) if tls else accepted
         self._http = h11.Connection(h11.SERVER, HTTP_HEAD_BYTES_MAX)
@@ -85,6 +89,9 @@ class _Conversation:
             "client": client,
             "server": server,
         }
+        if (relay := self._relay) is not None:
+            scheme = "https" if relay.tls else "http"
+            scope |= {"scheme": scheme, "client": relay.peer_address, "server": relay.local_address, "node": relay.node}
         await self._app(scope, self._receive, self._send)
         if self._http.their_state is h11.ERROR and self._http.our_state is h11.SEND_RESPONSE:  # A malformed body.
             await self._start(400, [])

@@ -10,11 +10,11 @@ from click.core import ParameterSource
 
 from ..manners import yes_option
 from ..options import uri_option
-from . import access, definitions, listings, node, settings
+from . import access, cluster, definitions, listings, node, settings
 from .verb import FORMATTERS, Run, Verb
 
 VERBS: dict[str, Verb] = {
-    verb.name: verb for module in (node, access, settings, listings, definitions) for verb in module.verbs.all
+    verb.name: verb for module in (node, cluster, access, settings, listings, definitions) for verb in module.verbs.all
 }
 
 _COMMON = ("words", "uri", "node", "quiet", "silent", "table_headers", "formatter", "timeout", "yes")
@@ -79,6 +79,8 @@ def ctl(context: click.Context, /, words: tuple[str, ...], uri: str, **options: 
 
 
 def _find(name: str) -> Verb:
+    if name in cluster.EQUIVALENTS:
+        raise click.ClickException(f"Tailrace has no {name}, and nothing was changed. {cluster.EQUIVALENTS[name]}")
     if name not in VERBS:
         [nearest] = difflib.get_close_matches(name, VERBS, n=1, cutoff=0)
         raise click.UsageError(f"There is no verb {name!r}. The nearest is {nearest}.")

@@ -21,7 +21,13 @@ _PURPOSES: Final = {
     "http/prometheus": "Prometheus exporter API over HTTP",
     "https/prometheus": "Prometheus exporter API over HTTP with TLS",
 }
-_ALARM_TITLES: Final = {"memory": "Memory", "disk": "Free disk space", "queue": "Stream or queue"}
+_ALARM_TITLES: Final = {
+    "memory": "Memory",
+    "disk": "Free disk space",
+    "queue": "Stream or queue",
+    "replicas": "Too few replicas",
+    "replica disk": "Replica's disk space",
+}
 
 
 def _size(run: Run, count: int) -> str:

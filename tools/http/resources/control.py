@@ -42,7 +42,7 @@ def _memory_breakdown(call: Call) -> dict[str, int]:
     return {**parts, "other_system": max(0, broker.memory.used_bytes - sum(parts.values()))}
 
 
-def _status(call: Call) -> Json:
+def node_status(call: Call) -> Json:
     """With the keys of `rabbitmqctl status --formatter json`, where they mean something."""
     broker, memory, node = call.broker, call.broker.memory, call.api.node_name
     breakdown = _memory_breakdown(call)
@@ -112,7 +112,7 @@ def _stop(call: Call) -> Response:
 
 
 ROUTES = [
-    Route("GET", "/api/node/status", MONITOR, _status),
+    Route("GET", "/api/node/status", MONITOR, node_status),
     Route("PUT", "/api/node/memory-watermark", ADMINISTER, _set_memory),
     Route("PUT", "/api/node/disk-free-limit", ADMINISTER, _set_disk),
     Route("POST", "/api/node/resume", ADMINISTER, lambda call: call.broker.standstill.end()),

@@ -25,7 +25,10 @@ def _alarms(call: Call) -> Response:
 
 
 def _port(call: Call) -> Response:
-    ports = [listener.port for listener in call.broker.network.listeners]
+    return port_verdict(call, [listener.port for listener in call.broker.network.listeners])
+
+
+def port_verdict(call: Call, ports: list[int]) -> Response:
     if call["port"] in map(str, ports):
         return verdict(None, port=int(call["port"]))
     return verdict("No active listener", missing=call["port"], ports=ports)
@@ -59,6 +62,7 @@ ROUTES = [
     Route("GET", _PATH + "local-alarms", SEE, _alarms),
     Route("GET", _PATH + "port-listener/{port}", SEE, _port),
     Route("GET", _PATH + "protocol-listener/{protocols}", SEE, _protocols),
+    Route("GET", _PATH + "node-is-quorum-critical", SEE, lambda call: verdict(None)),  # Alone, it has no quorum.
     Route("GET", _PATH + "virtual-hosts", SEE, _damage),
     Route("GET", _PATH + "is-in-service", SEE, _commits),
     Route("GET", _PATH + "ready-to-serve-clients", SEE, _commits),

@@ -27,12 +27,16 @@ class _Name(msgspec.Struct):
 
 
 def protocol_of(listener: Listener) -> str:
+    return protocol_name(listener.protocol, listener.tls is not None)
+
+
+def protocol_name(protocol: str, has_tls: bool) -> str:
     """As RabbitMQ names it."""
-    if listener.protocol == "prometheus":
-        return "http/prometheus" if listener.tls is None else "https/prometheus"
-    if listener.tls is None:
-        return listener.protocol
-    return "https" if listener.protocol == "http" else f"{listener.protocol}/ssl"
+    if protocol == "prometheus":
+        return "https/prometheus" if has_tls else "http/prometheus"
+    if not has_tls:
+        return protocol
+    return "https" if protocol == "http" else f"{protocol}/ssl"
 
 
 def _exchange_types() -> list[Json]:
@@ -80,7 +84,7 @@ async def _overview(call: Call) -> Json:
     return shown
 
 
-def _show_node(call: Call) -> Json:
+def show_node(call: Call) -> Json:
     broker = call.broker
     return {
         "name": call.api.node_name,
@@ -105,13 +109,13 @@ def _show_node(call: Call) -> Json:
 
 
 def _list_nodes(call: Call) -> Listing[Json]:
-    return rows([_show_node(call)])
+    return rows([show_node(call)])
 
 
 def _get_node(call: Call) -> Json:
     if call["node"] != call.api.node_name:
         raise NotFoundError(f"no node '{call['node']}'")
-    return _show_node(call)
+    return show_node(call)
 
 
 def _set_cluster_name(call: Call) -> None:

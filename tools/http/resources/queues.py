@@ -16,6 +16,7 @@ from ..listing import Listing
 from ..rates import counts_of
 from ..replies import bad_request, created_or_changed, plain
 from ..routes import SEE, USE, Route, listings, on_queue
+from .cluster import placement_of
 from .consumers import show_consumers
 from .stats import depth_of, show_message_stats
 
@@ -44,7 +45,7 @@ def show_queue(call: Call, destination: Destination) -> Json:
         "name": destination.name,
         "vhost": destination.vhost.name,
         "type": destination.kind,
-        "node": call.api.node_name,
+        **placement_of(call, destination),
         "state": "blocked" if destination.blocked_by else "running",
         "durable": destination.durable,
         "auto_delete": False,
@@ -68,7 +69,7 @@ def show_queue(call: Call, destination: Destination) -> Json:
         if destination.backlog.damage is not None:
             shown["state"] = "damaged"
     elif isinstance(destination, Stream):
-        shown["segments"] = len(destination.log.segments)
+        shown["segments"] = destination.segment_count
         shown["disk_bytes"] = destination.log.size
     return shown
 

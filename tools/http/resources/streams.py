@@ -18,6 +18,7 @@ from ..listing import Listing, rows
 from ..rates import counts_of
 from ..replies import bad_request, created_or_changed, plain
 from ..routes import SEE, USE, Route, listings, on_exchange, on_queue
+from .cluster import placement_of
 from .stats import show_message_stats
 from .users import split_tags
 
@@ -79,11 +80,12 @@ def _show(call: Call, stream: Stream) -> Json:
     return {
         "name": stream.name,
         "vhost": stream.vhost.name,
+        **placement_of(call, stream),
         "first_offset": stream.first_offset,
         "next_offset": stream.next_offset,
         "messages": stream.log.messages_from(0),
         "bytes": stream.log.size,
-        "segments": len(stream.log.segments),
+        "segments": stream.segment_count,
         "held_by": [cursor.name for cursor in stream.cursors.holders()],
         "blocked_by": stream.blocked_by,
         "max_age_ms": stream.age_ms_max,
@@ -109,7 +111,7 @@ def _show_super(vhost: VirtualHost, name: str) -> Json:
         "next_offset": None,
         "messages": sum(stream.log.messages_from(0) for stream in streams),
         "bytes": sum(stream.log.size for stream in streams),
-        "segments": sum(len(stream.log.segments) for stream in streams),
+        "segments": sum(stream.segment_count for stream in streams),
         "held_by": sorted({cursor.name for stream in streams for cursor in stream.cursors.holders()}),
     }
 
