@@ -122,7 +122,7 @@ class Envelope:
         if not found.is_amqp:
             write_data(out, data)
         elif found.is_bare_last and found.body_kind:
-            out.write(data[found.bare_start :])
+            return out.getvalue() + data[found.bare_start :]
         else:
             _write_section(out, sections.PROPERTIES, data, found.properties)
             _write_section(out, sections.APPLICATION_PROPERTIES, data, found.application_properties)

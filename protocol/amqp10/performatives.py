@@ -38,7 +38,8 @@ class Composite(msgspec.Struct):
 
 class Error(Composite):
     descriptor = 0x1D, "error"
-    condition: Symbol
+    condition: Symbol = ""
+    """Mandatory, but the client in RabbitMQ's shovel leaves it out as it closes."""
     description: str | None = None
     info: Map | None = None
 

@@ -120,6 +120,11 @@ def test_a_link_or_a_session_that_fails_leaves_the_rest_working(peer, name):
     assert texts(peer.drain(peer.receiver(address, 0))) == ["kept"]
 
 
+def test_an_error_with_no_condition_still_closes_cleanly(peer):
+    peer.socket.sendall(frame(b"\0\x53\x18\xc0\x05\x01\0\x53\x1d\x45"))
+    assert peer.wait(p.Close).error is None
+
+
 def test_a_drain_finds_what_was_sent_settled_just_before(peer, name):
     address = peer.declare(name)
     sender, receiver = peer.sender(address), peer.receiver(address, 0, settled=True)

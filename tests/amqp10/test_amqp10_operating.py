@@ -60,6 +60,25 @@ def test_an_alarm_stops_sending_links_and_lets_the_connection_consume(own_broker
     assert [each["state"] for each in api.get("connections")] == ["running"] * 2
 
 
+def test_a_stream_that_is_held_past_its_size_stops_its_own_links_alone(broker, api, member, dial, name):
+    peer = dial(member)
+    stream = peer.declare("s", queue_type="stream", stream_max_segment_size_bytes=1000)
+    holder, other = peer.declare("holder", source_stream="s"), peer.declare("other")
+    held, free = peer.sender(stream), peer.sender(other)
+    peer.publish(stream, *[bytes(2000)] * 3)
+    api.put(f"policies/{name}/small", {"pattern": "^s$", "definition": {"max-length-bytes": 1000}})
+    alarm = f'tailrace_queue_blocked{{queue="s",vhost="{name}"}} 1'
+    eventually(lambda: alarm in api.http.get(f"{broker.http_url}/metrics").text)
+    number = peer.transfer(held, encoded("waits"))
+    peer.wait(p.Flow, handle=held, link_credit=0)
+    assert peer.send(free) == p.Accepted()
+    assert peer.count(stream) == 3
+
+    dial(member).request("DELETE", holder)
+    assert peer.wait(p.Disposition) == p.Disposition(p.RECEIVER, number, number, True, p.Accepted())
+    assert peer.flows[held].link_credit > 0
+
+
 def test_limits_on_connections_and_sessions(api, member, dial, name):
     api.put(f"user-limits/{name}/max-channels", {"value": 1})
     api.put(f"vhost-limits/{name}/max-connections", {"value": 1})

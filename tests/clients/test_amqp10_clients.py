@@ -1,6 +1,7 @@
 """Three AMQP 1.0 clients, unchanged, against Tailrace and against RabbitMQ."""
 
 import contextlib
+from datetime import timedelta
 from pathlib import Path
 
 import proton
@@ -147,6 +148,20 @@ def test_rabbitmq_client_direct_reply_to(server, connection, name):
     with contextlib.suppress(DoneError):
         consumer.run()
     assert bodies(handler.seen) == [b"reply"]
+
+
+def test_rabbitmq_client_comes_back_after_a_restart(own_broker):
+    recovery = rabbit.RecoveryConfiguration(back_off_reconnect_interval=timedelta(seconds=1))
+    with contextlib.closing(rabbit.Environment(uri=url(own_broker), recovery_configuration=recovery)) as environment:
+        connection = environment.connection()
+        connection.dial()
+        publisher = connection.publisher(declare(own_broker, "jobs"))
+        publisher.publish(rabbit.Message(body=b"before"))
+        own_broker.restart()
+        with pytest.raises(rabbit.ConnectionClosed, match="amqp:connection:forced"):
+            publisher.publish(rabbit.Message(body=b"lost"))
+        publisher.publish(rabbit.Message(body=b"after"))
+        assert bodies(consume(connection, "/queues/jobs", accept, accept)) == [b"before", b"after"]
 
 
 # python-qpid-proton
