@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import statistics
 from functools import partial
 
@@ -19,10 +20,16 @@ from tailrace.protocol.amqp091 import methods as m
 from tailrace.protocol.stream import commands as c
 
 LASTING = "lasting"
-BODY = b"churn " * 400
+WARM_UP_ROUNDS = 300
+"""Caches and the journal fill during these, however slow the machine."""
 SAMPLES = 40
 GROWTH_MAX = {"memory": 3e6, "descriptors": 8, "disk": 8e6}
-"""From the second quarter of a run to its last. Caches and the journal fill during the first."""
+"""From the second quarter of a run to its last."""
+
+
+def bodies(count):
+    """Compression halves them. If it left nearly nothing, retention by size would keep ever more segments."""
+    return [os.urandom(1200).hex().encode() for _ in range(count)]
 
 
 async def use_queues(number, peer):
@@ -36,7 +43,7 @@ async def use_queues(number, peer):
         m.QueueBind(queue=name, exchange=name, routing_key=f"{number}.#"),
         m.BasicConsume(queue=name),
     )
-    await peer.send(*(publish(name, f"{number}.{n}", BODY, PRIORITIES[n % 4]) for n in range(8)))
+    await peer.send(*(publish(name, f"{number}.{n}", body, PRIORITIES[n % 4]) for n, body in enumerate(bodies(8))))
     tags = [(await peer.message()).tag for _ in range(8)]
     await peer.send(m.BasicAck(tags[0]), m.BasicReject(tags[1]), m.BasicNack(tags[2], requeue=True))
     await peer.call(m.QueueDelete(queue=f"on-stream-{number}"), m.QueueDelete(queue=name))
@@ -47,9 +54,9 @@ async def use_queues(number, peer):
 async def use_streams(number, peer):
     name = f"stream-{number}"
     await peer.create(name)
-    await peer.publish([BODY] * 4)
+    await peer.publish(bodies(4))
     await peer.ok(c.DeclarePublisher, 1, "", LASTING)
-    await peer.publish([BODY] * 4, publisher=1)
+    await peer.publish(bodies(4), publisher=1)
     await peer.subscribe(LASTING, LAST, 1, name=f"group-{number}")
     offset = min(await peer.take(1))
     await peer.send(c.StoreOffset(f"group-{number}", LASTING, offset))
@@ -63,7 +70,7 @@ async def use_streams(number, peer):
 
 async def churn(server, numbers, pause_seconds=0.0):
     site, api = ProcessSite(server), Api(server)
-    await until_done(site, "stream", lambda peer: peer.call(c.Create, LASTING, {"max-length-bytes": "2000000"}))
+    await until_done(site, "stream", lambda peer: peer.call(c.Create, LASTING, {"max-length-bytes": "1000000"}))
     with api.http:
         for number in numbers:
             await until_done(site, "stream", partial(use_streams, number))
@@ -99,7 +106,7 @@ def main(minutes, pause, command):
 
     def rounds(server):
         began = trio.current_time()
-        for number in itertools.count():
+        for number in itertools.count(WARM_UP_ROUNDS):
             if trio.current_time() - began >= (len(samples) + 1) * 60 * minutes / SAMPLES:
                 samples.append(measure(server))
                 print(f"{trio.current_time() - began:6.0f} s {number:8,} rounds", samples[-1], flush=True)
@@ -108,6 +115,7 @@ def main(minutes, pause, command):
             yield number
 
     with temporary_broker(command) as server:
+        trio.run(churn, server, range(WARM_UP_ROUNDS))
         trio.run(churn, server, rounds(server), pause)
         trio.run(trio.sleep, 2)
         check_nothing_is_left(server)
