@@ -7,6 +7,7 @@ import pytest
 import rstream
 from rstream import AMQPMessage, CompressionType, ConsumerOffsetSpecification, OffsetSpecification, OffsetType
 
+from support.api import Api
 from support.asyncio_tests import on_asyncio, until
 
 FIRST = ConsumerOffsetSpecification(OffsetType.FIRST, None)
@@ -110,6 +111,30 @@ async def test_stored_offsets(broker, name):
             while await stored(consumer, name, "billing") != offset:  # noqa: ASYNC110 (StoreOffset has no reply)
                 await asyncio.sleep(0.01)
         assert await stored(consumer, name, "audit") is None
+
+
+@on_asyncio
+async def test_a_consumer_goes_on_from_where_its_group_was_reset(broker, name):
+    async def resume(group, count):
+        async with connect(rstream.Consumer, broker) as consumer:
+            last = await stored(consumer, name, group)
+        start = (OffsetType.NEXT, None) if last is None else (OffsetType.OFFSET, last + 1)
+        return [offset for offset, _ in await read(broker, name, count, ConsumerOffsetSpecification(*start))]
+
+    def lags():
+        return {group["name"]: group["lag"] for group in api.get(f"groups/%2F/{name}") if not group["members"]}
+
+    with Api(broker) as api:
+        async with producing(broker, name) as producer:
+            await send(producer, name, bodies(0, 10))
+            async with connect(rstream.Consumer, broker) as consumer:
+                for group, offset in {"audit": 1, "billing": 6, "search": 9}.items():
+                    await consumer.store_offset(name, group, offset)
+            await until(lambda: lags() == {"audit": 8, "billing": 3, "search": 0})
+            api.post(f"groups/%2F/{name}/search/reset", {"to": 4})
+            assert await resume("search", 6) == [*range(4, 10)]
+            api.post(f"groups/%2F/{name}/billing/reset", {"to": "10m"})
+            assert await resume("billing", 10) == [*range(10)]
 
 
 async def stored(consumer, stream, group):

@@ -99,6 +99,9 @@ def test_a_restored_broker_is_paused_until_it_is_resumed(start_broker, amqp, run
     assert api.get("cluster-name")["name"].startswith("tailrace-")
     assert "ctl resume" in ctl(restored, "status").stdout
     assert "ctl resume" in restored.log
+    assert "ctl resume" in run("shovel", "list", "--uri", restored.http_url).stdout
+    assert "standstill" in [item["kind"] for item in api.get("attention")]
+    assert "\ntailrace_paused 1" in api.http.get(f"{restored.http_url}/metrics").text
     assert "another broker's data" in run("backup", tmp_path, "--uri", restored.http_url, status=1).stderr
 
     ctl(restored, "resume")

@@ -220,11 +220,7 @@ def stream_code(login, command):
     async def ask():
         async with await trio.open_tcp_stream(login.host, login.stream_port) as stream:
             peer = Peer(stream)
-            await peer.ok(c.PeerProperties, {})
-            await peer.ok(c.SaslHandshake)
-            await peer.ok(c.SaslAuthenticate, "PLAIN", f"\0{login.user}\0{login.password}".encode())
-            await peer.send(c.Tune((await peer.receive()).frame_bytes_max, 0))
-            if (code := (await peer.call(c.Open, login.vhost)).code) != Code.OK:
+            if (code := await peer.log_in(login.user, login.password, login.vhost)) != Code.OK:
                 return code
             await peer.send(command)
             if isinstance(command, c.StoreOffset):  # It has no answer: the caller sees whether a group appears.

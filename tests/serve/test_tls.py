@@ -7,12 +7,15 @@ import httpx
 import pika
 import pytest
 import rstream
+import trio
 
 from support.asyncio_tests import on_asyncio, until
 from support.certificates import Authority
 from support.programs import eventually
 from support.servers import BrokerProcess
 from tailrace.streams.client import ClientError, connect
+from tailrace.streams.network import bind
+from tailrace.streams.wire import CONGESTED_BYTES, Receiver
 from tailrace.tools.cli.admin import Admin, AdminError
 
 LISTENERS = "listeners.ssl.1 = 0\nstream.listeners.ssl.1 = 0\nmanagement.ssl.port = 0\n"
@@ -72,6 +75,26 @@ async def test_stream_client(secure, authority, name):
         await producer.send_batch(name, sent)
         await until(lambda: len(found) >= len(sent))
     assert found == sent
+
+
+async def test_congestion_that_only_tls_causes_ends_with_a_notice(node, authority):
+    class Sender(Receiver):
+        def __init__(self, wire):
+            self.wire = wire
+
+        def received(self, data):
+            self.wire.send(bytes(CONGESTED_BYTES - 1))
+
+        def drained(self):
+            self.wire.close()
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(authority.certfile, authority.keyfile)
+    port = node.broker.network.listen("test", bind("127.0.0.1", 0), Sender, context).port
+    async with await trio.open_ssl_over_tcp_stream("127.0.0.1", port, ssl_context=authority.client_context()) as stream:
+        await stream.send_all(b"go")
+        with trio.fail_after(30):
+            assert sum([len(data) async for data in stream]) == CONGESTED_BYTES - 1
 
 
 def test_amqp_client(secure, authority, name):

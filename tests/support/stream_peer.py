@@ -99,6 +99,14 @@ class Peer:
         assert response.code == Code.OK, response
         return response
 
+    async def log_in(self, user="guest", password="guest", vhost="/", heartbeat=0, product="test"):
+        """Return the code of the answer to Open."""
+        await self.ok(c.PeerProperties, {"product": product})
+        await self.ok(c.SaslHandshake)
+        await self.ok(c.SaslAuthenticate, "PLAIN", f"\0{user}\0{password}".encode())
+        await self.send(c.Tune((await self.receive()).frame_bytes_max, heartbeat))
+        return (await self.call(c.Open, vhost)).code
+
     async def quiet(self):
         """Assert that nothing else comes before the answer to a request that waits for a commit."""
         assert (await self.call(c.DeletePublisher, 255)).code == Code.PUBLISHER_DOES_NOT_EXIST
@@ -159,11 +167,7 @@ class Peers(contextlib.AsyncExitStack):
 
     async def open(self, heartbeat=0, product="test"):
         peer = await self.dial()
-        await peer.ok(c.PeerProperties, {"product": product})
-        await peer.ok(c.SaslHandshake)
-        await peer.ok(c.SaslAuthenticate, "PLAIN", b"\0guest\0guest")
-        await peer.send(c.Tune((await peer.receive()).frame_bytes_max, heartbeat))
-        await peer.ok(c.Open, "/")
+        assert await peer.log_in(heartbeat=heartbeat, product=product) == Code.OK
         return peer
 
 
