@@ -207,7 +207,7 @@ class Cursors:
         self._holders = {cursor: None for cursor in self.by_name.values() if cursor.row.holds}
         self._changed: dict[str, None] = {}
         self.told_zero: dict[Member, None] = {}
-        """Members that have asked after a group at offset 0, and have not subscribed since."""
+        """Members that have asked after a group at offset 0, and have not subscribed since. They may have left."""
 
     def find(self, name: str) -> Cursor:
         if name not in self.by_name:

@@ -7,7 +7,7 @@ import trio
 
 from ...protocol.stream import commands as c
 from ...protocol.stream.commands import Code
-from ..cursor import GROUP, Cursor
+from ..cursor import GROUP, Cursor, Member
 from ..destination import Destination
 from ..errors import BrokerError
 from ..stream import Stream, find_stream
@@ -21,6 +21,7 @@ _logger = logging.getLogger(__name__)
 _OFFSETS: Final = 2**64
 """Clients store the last offset they processed, modulo this: a group at offset 0 has stored `_OFFSETS - 1`."""
 _PROMISE_SECONDS: Final = 5.0
+_LEFT_MAX: Final = 64
 
 
 class Membership:
@@ -33,6 +34,14 @@ class Membership:
         self.cursor = cursor
         self.told_zero_at = 0.0
         cursor.join(self)
+
+    def awaits_zero(self, group: Cursor | None) -> bool:
+        """`group` is that of a subscription, if it names one."""
+        return group in (None, self.cursor) and self.cursor.row.position == 0 and not self.cursor.is_deleted
+
+    @property
+    def has_just_asked(self) -> bool:
+        return trio.current_time() - self.told_zero_at < _PROMISE_SECONDS
 
     def store(self, offset: int) -> None:
         # No stream reaches 2**63, and stored numbers stay below it.
@@ -88,6 +97,7 @@ class Memberships:
         if cursor is not None and cursor.kind == GROUP:
             membership = self._join(cursor)
             if position == 0:
+                _forget_lapsed(stream.cursors.told_zero)
                 membership.told_zero_at = trio.current_time()
                 stream.cursors.told_zero[membership] = None
         if position is None:
@@ -99,20 +109,17 @@ class Memberships:
         """A client that was told "no offset" starts where it likes, often at the end, so a reset to 0 is enforced."""
         if spec.type == c.OffsetType.OFFSET:
             return False  # It would drop earlier messages itself.
-        if subscription.cursor is not None:
-            return subscription.cursor.row.position == 0
-        told_zero = subscription.stream.cursors.told_zero
+        group, told_zero = subscription.cursor, subscription.stream.cursors.told_zero
+        _forget_lapsed(told_zero)
         for member in told_zero:
-            if isinstance(member, Membership) and member.cursor.row.position == 0 and self._is_same_client(member):
+            if isinstance(member, Membership) and member.awaits_zero(group) and self._is_same_client(member):
                 del told_zero[member]
                 return True
-        return False
+        return group is not None and group.row.position == 0
 
     def leave(self, stream: Destination) -> None:
         for cursor in [each for each in self._by_cursor if each.stream is stream]:
-            membership = self._by_cursor.pop(cursor)
-            cursor.stream.cursors.told_zero.pop(membership, None)
-            cursor.leave(membership)
+            cursor.leave(self._by_cursor.pop(cursor))
         self.by_encoded_names = {
             names: each for names, each in self.by_encoded_names.items() if each.cursor.stream is not stream
         }
@@ -126,9 +133,15 @@ class Memberships:
     def _is_same_client(self, member: Membership) -> bool:
         """Some clients, such as rstream, query on one connection and at once subscribe on another, with no name."""
         ours, theirs = self._connection, member.connection
-        if ours is theirs:
-            return True
-        return trio.current_time() - member.told_zero_at < _PROMISE_SECONDS and _client(ours) == _client(theirs)
+        return ours is theirs or (member.has_just_asked and _client(ours) == _client(theirs))
+
+
+def _forget_lapsed(told_zero: dict[Member, None]) -> None:
+    """A client may hang up between asking and subscribing, so those that have left stay for a little, and a few."""
+    left = [each for each in told_zero if isinstance(each, Membership) and each not in each.cursor.members]
+    for rank, member in enumerate(reversed(left)):
+        if rank >= _LEFT_MAX or not member.has_just_asked:
+            del told_zero[member]
 
 
 def _client(connection: StreamConnection) -> tuple[object, ...]:

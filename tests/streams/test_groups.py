@@ -80,6 +80,8 @@ async def test_after_a_reset_to_zero_the_next_subscription_starts_there(peers, p
     reader = asker if how == "same connection" else await peers.open()
     await reader.subscribe("s", NEXT, **({"name": "g"} if how == "named" else {}))
     assert await reader.take(3) == dict(enumerate(numbered(0, 3)))
+    await reader.subscribe("s", NEXT, subscription=1)
+    await reader.quiet()
 
 
 async def test_a_paused_group_gets_nothing_until_it_is_resumed(peers, peer):
