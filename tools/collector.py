@@ -6,6 +6,7 @@ grown by a quarter. Here it takes growth that connections and queues do not acco
 
 import gc
 import sys
+from collections import deque
 from collections.abc import Callable
 from typing import Final
 
@@ -19,6 +20,8 @@ _NEVER: Final = 2**30
 _BLOCKS_EACH: Final = 100
 """Roughly the allocations of a connection, a queue or a stream."""
 _CHECK_SECONDS: Final = 1.0
+_CHECKS_REMEMBERED: Final = 10
+"""What has been closed or deleted stays in the figures for rates until their next sample."""
 
 
 def collect_only_the_young() -> None:
@@ -33,6 +36,7 @@ class Collector:
         self._brokers = brokers
         self._blocks_min = self._other_blocks = sys.getallocatedblocks()
         self._round_id = -1
+        self._counts: deque[int] = deque(maxlen=_CHECKS_REMEMBERED)
 
     async def run(self) -> None:
         while True:
@@ -47,6 +51,7 @@ class Collector:
         self._round_id = round_id
         count = sum(len(broker.connections) for broker in brokers)
         count += sum(len(vhost.destinations) for broker in brokers for vhost in broker.vhosts.values())
-        if sys.getallocatedblocks() > growth_max * (self._other_blocks + _BLOCKS_EACH * count):
+        self._counts.append(count)
+        if sys.getallocatedblocks() > growth_max * (self._other_blocks + _BLOCKS_EACH * max(self._counts)):
             gc.collect()
             self._other_blocks = max(sys.getallocatedblocks() - _BLOCKS_EACH * count, self._blocks_min)

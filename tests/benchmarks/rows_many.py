@@ -12,19 +12,19 @@ AREA = "Many"
 PEER_STREAMS = 300
 """RabbitMQ takes minutes to create 10,000, and more descriptors than it usually has."""
 
-# From the least memory to the most, since neither broker gives all of it back between them.
+# From the least memory to the most, since RabbitMQ does not give all of it back between them.
 CHURNS = {"channels": 20_000, "connections": 2000, "queues": 1000}
 CROWDS = {
     "1000-publishers": ("queue-crowd n=50000 size=100 publishers={} window=10", 1000),
     "1000-consumers": ("queue-crowd n=20000 size=100 window=1000 consumers={} prefetch=1", 1000),
-    "10000-connections": ("queue-crowd n=30000 size=100 publishers={} window=1 logs=10", 10_000),
     "10000-streams": ("stream-crowd n=50000 size=100 logs={} window=1", 10_000),
+    "10000-connections": ("queue-crowd n=30000 size=100 publishers={} window=1 logs=10", 10_000),
 }
 
 
 @shared
 def brokers(bench):
-    with stall_timed(bench) as ours, rabbitmq_server(private=True) as peer:
+    with bench.fresh() as ours, rabbitmq_server(private=True) as peer:
         yield ours, peer
 
 
@@ -39,18 +39,19 @@ def churned(bench, what):
 
 @shared
 def crowded(bench, name):
+    """Ours is a new broker each time. RabbitMQ takes too long to start for that."""
     command, count = CROWDS[name]
-    ours, peer = brokers(bench)
     results = []
-    for server in ours, peer:
-        size = bench.scaled(PEER_STREAMS if server is peer and "streams" in name else count) + 1
-        ours.take_stall()
-        with crowd(bench, server, name, command.format(size)) as running:
-            time.sleep(0.6)
-            idle = memory_mb(server), ours.take_stall()
-            rate = running.make_pass()["rate"]
-            results.append({"rate": rate, "memory": memory_mb(server), "opened": running.connected["rate"]})
-            results[-1] |= dict(zip(("idle", "stall"), idle, strict=True))
+    with stall_timed(bench) as ours:
+        for server in ours, brokers(bench)[1]:
+            size = bench.scaled(PEER_STREAMS if server is not ours and "streams" in name else count) + 1
+            before = memory_mb(server)
+            ours.take_stall()
+            with crowd(bench, server, name, command.format(size)) as running:
+                time.sleep(0.6)
+                result = {"opened": running.connected["rate"], "idle": memory_mb(server), "stall": ours.take_stall()}
+                result |= {"rate": running.make_pass()["rate"], "memory": memory_mb(server)}
+                results.append(result | {"each": 1000 * (result["memory"] - before) / size})
     return results
 
 
@@ -65,9 +66,12 @@ for churn in CHURNS:
     add(f"churn-{churn}", churned, churn, "rate", "/s")
     add(f"churn-{churn}-memory", churned, churn, "memory", "MB")
 for case in CROWDS:
-    reference = f"RabbitMQ with {PEER_STREAMS} streams" if "streams" in case else "RabbitMQ"
-    add(case, crowded, case, "rate", "/s", reference)
-    add(f"{case}-memory", crowded, case, "memory", "MB", reference)
+    if "streams" in case:
+        add(case, crowded, case, "rate", "/s", f"RabbitMQ with {PEER_STREAMS} streams")
+        add(f"{case}-memory", crowded, case, "each", "kB", f"RabbitMQ with {PEER_STREAMS}; added for each stream")
+    else:
+        add(case, crowded, case, "rate", "/s")
+        add(f"{case}-memory", crowded, case, "memory", "MB")
 add("10000-connections-opening", crowded, "10000-connections", "opened", "/s")
 add("10000-connections-idle-memory", crowded, "10000-connections", "idle", "MB")
 

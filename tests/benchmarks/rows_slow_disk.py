@@ -53,4 +53,5 @@ def stream_publish(bench):
 @row("slow-disk-one-at-a-time", 0.8, against="the delay alone")
 def unwindowed(bench):
     ours, peer = (one_at_a_time(bench, server, 150) for server in brokers(bench))
-    return ours, 1e6 / DELAY_US, {QUORUM: peer}
+    classic = bench.load(brokers(bench)[1], bench.name(), "queue-publish n=150 size=100 window=1")
+    return ours, 1e6 / DELAY_US, {QUORUM: peer, "its classic queue": classic}

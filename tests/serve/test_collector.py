@@ -68,4 +68,5 @@ async def test_new_streams_account_for_their_share_until_they_are_deleted(node, 
     assert not collects(collector)
     for stream in streams:
         stream.delete()
-    assert collects(collector)
+    assert not collects(collector)
+    assert any(collects(collector) for _ in range(20))
