@@ -6,6 +6,7 @@ from .harness import row
 
 AREA = "AMQP 1.0"
 PUBLISH = "publish n=100000 size=100 window=1000"
+LARGE = "publish n=25000 size=4096 window=1000"
 
 
 def compare(title, kind, *commands):
@@ -29,3 +30,5 @@ compare("consume-singly", "classic", PUBLISH + " props=1", "drain n=100000 prefe
 compare("flow", "classic", "flow n=100000 size=100 window=1000 prefetch=1000 ack_every=100")
 compare("stream-publish", "stream", PUBLISH)
 compare("stream-consume", "stream", PUBLISH, "drain n=100000 prefetch=1000 ack_every=100")
+compare("publish-4k", "classic", LARGE)
+compare("consume-4k", "classic", LARGE, "drain n=25000 prefetch=1000 ack_every=100")
