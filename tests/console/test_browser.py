@@ -13,6 +13,7 @@ import tailrace
 from support.amqp10 import Peer
 from support.api import PASSWORD, Api
 from support.browser import VIEWS, Console, chromium
+from support.cluster import Cluster, etcd_server
 from support.programs import eventually
 
 MARKUP = "<img src=x onerror=alert(1)>&amp;?#%2F"
@@ -67,7 +68,7 @@ def test_logging_in_and_out_and_what_a_tag_hides(visit, broker, api, vhost):
     expect(page.locator("[type=password]")).to_have_count(0)
 
     hidden = set(VIEWS.values()) - set(page.locator("nav a").all_inner_texts())
-    assert hidden == {"Links", "Users", "Policies", "Definitions"}
+    assert hidden == {"Links", "Users", "Policies", "Definitions", "Cluster"}
     console.open("users", "Not allowed")
     console.open("queues/%2F/any", "Not allowed")
     console.open("", "Overview")
@@ -331,3 +332,17 @@ def test_every_view_fits_a_phone_and_a_lost_connection_shows_and_recovers(visit,
         api.put("queues/%2F/afterwards")
     expect(console.row("afterwards")).to_be_visible()
     expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_a_cluster_shows_the_node_that_is_down(visit, tmp_path):
+    with etcd_server(tmp_path / "etcd") as etcd, Cluster(tmp_path, etcd.url) as cluster:
+        dialled, lost = cluster.start("a", "b", "c").followers()
+        console = visit(dialled)
+        console.take_session()
+        lost.stop()
+        cluster.settle()
+        console.open("", "Overview")
+        expect(console.card("Needs attention")).to_contain_text(f"Node '{lost.name}' is down.")
+        console.page.get_by_role("link", name="Open the cluster").first.click()
+        expect(console.card("Nodes").locator("tbody tr", has_text="down").locator("strong")).to_have_text(lost.name)
+        expect(console.card("Stores").get_by_text("leader")).to_have_count(3)

@@ -22,6 +22,7 @@ VIEWS = {
     "users": "Users",
     "policies": "Policies",
     "definitions": "Definitions",
+    "cluster": "Cluster",
 }
 
 

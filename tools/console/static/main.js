@@ -156,7 +156,7 @@ function sidebar({ view: current, query }) {
   );
 }
 
-const brand = () => h("span.brand", h("img", { src: "console/icon.svg", alt: "" }), "Tailrace");
+const brand = () => h("span.brand", h("img", { src: import.meta.resolve("./icon.svg"), alt: "" }), "Tailrace");
 
 function showLogin() {
   const problem = h("p.problem", { role: "alert" }, session.user && "Your session has ended.");

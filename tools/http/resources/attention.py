@@ -9,6 +9,7 @@ from ....amqp_bridge.links.federation.base import FEDERATION
 from ....amqp_bridge.links.mirror import MIRROR
 from ....amqp_bridge.links.shovel import SHOVEL
 from ....amqp_bridge.queues.queue import Queue
+from ....streams.cluster import steering
 from ...damage.owners import known_damage
 from ..call import Call, Json
 from ..routes import SEE, listings
@@ -30,6 +31,22 @@ def _alarms(call: Call) -> Iterator[Json]:
             yield _item("blocked", f"Publishers to '{name}' are blocked.", reason, "error", vhost=vhost, stream=name)
     if standstill := call.broker.standstill.reason:
         yield _item("standstill", "Links, expiry and retention are paused.", standstill)
+
+
+def _cluster(call: Call) -> Iterator[Json]:
+    if call.api.member is None or not call.user.has_tag("monitoring"):
+        return
+    membership = call.api.member.membership
+    found = steering.describe(membership.registry.view, membership.site.cluster.quorum)
+    for store in found["stores"]:
+        if store["state"] == "unavailable":
+            remedy = f"Start the nodes that were in sync: {', '.join(store['in_sync'])}."
+            yield _item("store", f"Store {store['store']} is unavailable, and so are its streams.", remedy, "error")
+    for node in found["nodes"]:
+        if not node["up"]:
+            yield _item(
+                "node", f"Node '{node['name']}' is down.", "Start it again, or remove it if it is gone for good."
+            )
 
 
 def _damage(call: Call) -> Iterator[Json]:
@@ -79,7 +96,8 @@ def _parked(call: Call) -> Iterator[Json]:
 
 
 def _list(call: Call) -> list[Json]:
-    found = [item for find in (_alarms, _damage, _links, _lags, _parked) for item in islice(find(call), _OF_A_KIND_MAX)]
+    finders = _alarms, _cluster, _damage, _links, _lags, _parked
+    found = [item for find in finders for item in islice(find(call), _OF_A_KIND_MAX)]
     return sorted(found, key=lambda item: item["severity"] != "error")
 
 

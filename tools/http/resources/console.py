@@ -18,21 +18,19 @@ _POLICY: Final = (
 
 
 async def _serve(call: Call) -> Response:
-    name = "/".join(call.parts.values()) or "index.html"
-    if (file := (await trio.to_thread.run_sync(files.load)).get(name)) is None:
+    version, *path = call.parts.values() or ("", files.PAGE)
+    loaded = await trio.to_thread.run_sync(files.load)
+    if (file := loaded.by_name.get("/".join(path))) is None:
         raise NotFoundError("The console has no such file.")
-    headers = {
-        "cache-control": "no-cache",
-        "content-security-policy": _POLICY,
-        "etag": file.tag,
-        "referrer-policy": "same-origin",
-        "vary": "accept-encoding",
-    }
-    if call.request.headers.get("if-none-match") == file.tag:
-        return Response(status_code=304, headers=headers)
+    headers = {"content-security-policy": _POLICY, "referrer-policy": "same-origin", "vary": "accept-encoding"}
+    if version == loaded.version:  # A page that was open during an upgrade asks for another.
+        headers["cache-control"] = "max-age=31536000, immutable"
     if "gzip" in call.request.headers.get("accept-encoding", ""):
         return Response(file.gzipped, 200, headers | {"content-encoding": "gzip"}, file.media_type)
     return Response(file.content, 200, headers, file.media_type)
 
 
-ROUTES = [Route("GET", path, PUBLIC, _serve) for path in ("/", "/console/{file}", "/console/{folder}/{file}")]
+ROUTES = [
+    Route("GET", path, PUBLIC, _serve)
+    for path in ("/", "/console/{version}/{file}", "/console/{version}/{folder}/{file}")
+]

@@ -44,8 +44,9 @@ export async function cluster() {
     column("Listens on", (node) => pairs(node.listeners)),
     maySteer && actions(controls),
   ];
-  const role = (store, { name }) => {
+  const role = (store, { name, up }) => {
     if (!store.replicas.includes(name)) return null;
+    if (!up) return badge("down");
     if (store.leader === name) return badge("leader", "accent");
     return store.in_sync.includes(name) ? badge("in sync", "good") : badge("behind", "warning");
   };

@@ -43,6 +43,7 @@ function waysOut({ kind, vhost, stream, queue }) {
   if (kind === "parked")
     return [linkButton("Browse", url(["messages", vhost, queue])), button("Send back", () => sendBack(vhost, queue))];
   if (kind === "link") return linkButton("Open links", url(["links"]));
+  if (kind === "node" || kind === "store") return linkButton("Open the cluster", url(["cluster"]));
   if (kind === "standstill")
     return may("administrator") && button("Resume", () => act("POST", "node/resume", "Resumed."));
   if (stream) return linkButton("Open the timeline", url(["streams", vhost, stream]));
@@ -61,14 +62,9 @@ function needsAttention(items) {
 }
 
 export async function overview({ query, attention }) {
-  const [
-    {
-      broker,
-      history,
-      nodes: [node],
-    },
-    items,
-  ] = await Promise.all([load(query.vhost), attention]);
+  const [{ broker, history, nodes }, items] = await Promise.all([load(query.vhost), attention]);
+  const node = nodes.find((each) => each.name === broker.node); // The one that keeps the history.
+  const ofNode = (title) => (nodes.length > 1 ? `${title} on ${broker.node}` : title);
   const minutes = Number(query.minutes) || 60;
   const last = (values) => values.slice(-minutes * 12);
   const draw = (title, lines, ...rest) =>
@@ -125,9 +121,14 @@ export async function overview({ query, attention }) {
       h(
         "div.grid.narrow",
         { key: "resources" },
-        draw("Memory", { Used: history.memory_bytes }, bytes, muted(`of ${bytes(node.mem_limit)}`)),
-        draw("Disk", { Free: history.disk_free_bytes }, bytes, muted(`alarm at ${bytes(node.disk_free_limit)}`)),
-        draw("Sync latency", { Mean: history.sync_ms }, duration),
+        draw(ofNode("Memory"), { Used: history.memory_bytes }, bytes, muted(`of ${bytes(node.mem_limit)}`)),
+        draw(
+          ofNode("Disk"),
+          { Free: history.disk_free_bytes },
+          bytes,
+          muted(`alarm at ${bytes(node.disk_free_limit)}`),
+        ),
+        draw(ofNode("Sync latency"), { Mean: history.sync_ms }, duration),
       ),
   );
 }
