@@ -113,13 +113,19 @@ class Broker:
         self.access.forget_vhost(name)
         self.vhost_watchers.notify(vhost, False)
 
+    @property
+    def connection_limit_reached(self) -> str | None:
+        limit = self.settings.connections_max
+        is_reached = limit is not None and self._connections_by_user.total() >= limit
+        return f"node connection limit ({limit}) is reached" if is_reached else None
+
     def admit_connection(self, connection: Connection, user: User, vhost_name: str) -> VirtualHost:
         """For `Connection.enter`."""
         if (vhost := self.vhosts.get(vhost_name)) is None:
             raise NotAllowedError(f"vhost {vhost_name} not found")
         self.access.check_vhost(user, vhost_name)
-        if (limit := self.settings.connections_max) is not None and self._connections_by_user.total() >= limit:
-            raise NotAllowedError(f"connection refused: node connection limit ({limit}) is reached")
+        if refusal := self.connection_limit_reached:
+            raise NotAllowedError(f"connection refused: {refusal}")
         self.access.check_connection_limit(user, self._connections_by_user[user.name])
         if (limit := vhost.parameters.limit("max-connections")) is not None and len(vhost.connections) >= limit:
             raise NotAllowedError(

@@ -19,7 +19,7 @@ LOGIN = "Authorization: Basic " + base64.b64encode(b"guest:guest").decode()
 OPEN_TO_ALL = re.compile(r"GET /(?!api/|metrics)|\w+ /api/session$")
 OPEN_TO_MANAGEMENT = re.compile(
     r"\w+ /api/(whoami|overview|exchanges|bindings|queues|streams?|groups|connections|channels|consumers|health|"
-    r"aliveness-test|session|history|attention|routing)\b|"
+    r"aliveness-test|version|session|history|attention|routing)\b|"
     r"GET /api/(cluster-name|vhost-limits|vhosts(/{vhost}(/connections|/channels)?)?$)"
 )
 CHANGES_NO_OBJECT = re.compile(r"GET (?!.*/messages$)|\w+ /api/((stream/)?connections|session)")

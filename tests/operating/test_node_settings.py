@@ -44,9 +44,13 @@ def test_the_limit_on_connections_covers_every_protocol(server, amqp, cli):
     with pytest.raises(pika.exceptions.ProbableAccessDeniedError, match=r"connection limit \(2\)"):
         amqp(server)
     cli("publish", "s", "--uri", server.stream_uri, stdin=b"a", status=1)
-    first.close()
     with Api(server) as api:
-        eventually(lambda: len(api.get("connections")) == 1)
+        api.get("health/checks/below-node-connection-limit", status=503)
+        first.close()
+        eventually(lambda: api.http.get("health/checks/below-node-connection-limit").is_success)
+        [node] = api.get("nodes")
+        assert node["sockets_used"] < node["fd_used"] < node["fd_total"]
+        assert api.get("version") == node["rabbitmq_version"]
     assert amqp(server).channel.is_open
 
 

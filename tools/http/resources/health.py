@@ -24,6 +24,10 @@ def _alarms(call: Call) -> Response:
     return verdict(" ".join(active.values()), alarms=alarms) if alarms else verdict(None)
 
 
+def _connection_limit(call: Call) -> Response:
+    return verdict(call.broker.connection_limit_reached)
+
+
 def _port(call: Call) -> Response:
     return port_verdict(call, [listener.port for listener in call.broker.network.listeners])
 
@@ -64,6 +68,8 @@ ROUTES = [
     Route("GET", _PATH + "protocol-listener/{protocols}", SEE, _protocols),
     Route("GET", _PATH + "node-is-quorum-critical", SEE, lambda call: verdict(None)),  # Alone, it has no quorum.
     Route("GET", _PATH + "virtual-hosts", SEE, _damage),
+    Route("GET", _PATH + "below-node-connection-limit", SEE, _connection_limit),
+    Route("GET", _PATH + "metadata-store/initialized", SEE, _commits),
     Route("GET", _PATH + "is-in-service", SEE, _commits),
     Route("GET", _PATH + "ready-to-serve-clients", SEE, _commits),
     Route("GET", "/api/healthchecks/node", MONITOR, _commits),  # The older form, which clients still call.

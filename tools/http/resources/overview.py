@@ -5,6 +5,7 @@ import platform
 import resource
 
 import msgspec
+import psutil
 
 from .... import __version__
 from ....streams.alarms import DISK, MEMORY
@@ -96,6 +97,8 @@ def show_node(call: Call) -> Json:
         "uptime": broker.commits.clock() - broker.started_at,
         "processors": os.cpu_count(),
         "python_version": platform.python_version(),
+        "rabbitmq_version": RABBITMQ_VERSION,
+        "fd_used": psutil.Process().num_fds(),
         "fd_total": resource.getrlimit(resource.RLIMIT_NOFILE)[0],
         "sockets_used": len(broker.connections),
         "mem_used": broker.memory.used_bytes,
@@ -125,6 +128,7 @@ def _set_cluster_name(call: Call) -> None:
 
 ROUTES = [
     Route("GET", "/api/overview", SEE, _overview),
+    Route("GET", "/api/version", SEE, lambda _: RABBITMQ_VERSION),
     Route("GET", "/api/cluster-name", SEE, lambda call: {"name": call.broker.cluster_name}),
     Route("PUT", "/api/cluster-name", ADMINISTER, _set_cluster_name),
     Route("GET", "/api/nodes", MONITOR, _list_nodes),
