@@ -16,6 +16,7 @@ from ...protocol.amqp10.frames import ACCEPTED, SERIAL_MASK, Fields, serial_diff
 from ...protocol.amqp10.window import Window
 from ...protocol.limits import NAME_BYTES_MAX, NOTES_BYTES_MAX, UNACKNOWLEDGED_MAX
 from ...streams.connection import Connection
+from ...streams.errors import BrokerError
 from ...streams.wire import CONGESTED_BYTES
 from ..formats import Amqp10Writer
 from ..ledger import Ledger
@@ -110,9 +111,13 @@ class Outbound(Consumer):
         self.outlet.connection.grew(size)
 
     def cancelled(self) -> None:
+        self._end(ConditionError(Condition.RESOURCE_DELETED, f"queue '{self.queue_name}' was deleted"))
+
+    def failed(self, error: BrokerError) -> None:
+        self._end(error)
+
+    def _end(self, error: Exception) -> None:
         self.is_cancelled = self.is_failing = True
-        text = f"queue '{self.queue_name}' was deleted or cannot be read"
-        error = ConditionError(Condition.RESOURCE_DELETED, text)
         self.outlet.connection.commits.turns.soon(partial(self.outlet.fail, self, error))
 
 

@@ -255,6 +255,23 @@ def test_settings_timeouts_and_a_crash(start_broker, dial):
     assert dial(broker).count(address) == 1
 
 
+def test_damage_detaches_a_receiver_and_says_where_it_is(own_broker, dial):
+    with Peer(own_broker) as peer:
+        addresses = [peer.declare(kind, queue_type=kind) for kind in ("classic", "stream")]
+        for address in addresses:
+            peer.publish(address, "good body")
+    own_broker.stop()
+    for path in own_broker.data_dir.rglob("*.segment"):
+        path.write_bytes(path.read_bytes().replace(b"good body", b"good b0dy"))
+    own_broker.start()
+    for address in addresses:
+        peer = dial(own_broker)
+        peer.receiver(address, filter=FIRST)
+        error = peer.wait(p.Detach).error
+        assert (error.condition, peer.inbox) == ("amqp:internal-error", [])
+        assert "offsets 0 to 0 are damaged" in error.description
+
+
 def test_a_delivery_that_stays_unsettled_ends_its_session(broker, peer, dial, name):
     address, slow = peer.declare(name, consumer_timeout=1), dial(broker)
     peer.publish(address, "text")
