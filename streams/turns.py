@@ -2,11 +2,16 @@
 
 # Compiled with mypyc.
 
+from collections import deque
 from collections.abc import Awaitable, Callable
+from typing import Final
 
 import trio
 
 Job = Callable[[], object]
+
+TURN_BYTES: Final = 2 * 2**20
+"""What all readers together may go through in one turn. It takes a millisecond or two."""
 
 
 class Signal:
@@ -40,6 +45,9 @@ class Turns:
         self._nursery = nursery
         self._soon: list[Job] = []
         self._later: list[Job] = []
+        self._readers: deque[Job] = deque()
+        self.read_bytes = 0
+        """In this turn. Readers add to it, and from `TURN_BYTES` on they call `queue_reader`."""
         self._in_turn = False
         self.is_broken = False
         """A turn ended in an exception, so what it had begun must not be committed."""
@@ -57,6 +65,11 @@ class Turns:
         self._later.append(job)
         self._signal.set()
 
+    def queue_reader(self, job: Job) -> None:
+        """As `later`, but only in a turn that has bytes to spare, and first come first served."""
+        self._readers.append(job)
+        self._signal.set()
+
     def spawn(self, job: Callable[[], Awaitable[object]]) -> None:
         """Start a task that is cancelled when the node stops."""
         self._nursery.start_soon(job)
@@ -71,6 +84,7 @@ class Turns:
             for job in jobs:
                 job()
         self._in_turn = False
+        self.read_bytes = 0
         self.is_broken = was_broken or kind is not None
 
     async def _run(self) -> None:
@@ -80,3 +94,7 @@ class Turns:
                 jobs, self._later = self._later, []
                 for job in jobs:
                     job()
+                while self._readers and self.read_bytes < TURN_BYTES:
+                    self._readers.popleft()()
+            if self._readers:
+                self._signal.set()

@@ -16,14 +16,13 @@ from ..errors import StreamDamageError
 from ..feed import Feed
 from ..single_active import Election
 from ..stream import Stream
+from ..turns import TURN_BYTES
 from ..wire import CONGESTED_BYTES
 from .chunks import Chunk, empty_chunk, filtered_chunks, gap_chunk, next_chunk
 
 if TYPE_CHECKING:
     from .connection import StreamConnection
 
-_TURN_BYTES: Final = 2**20
-"""After going through this much, a subscription lets others have a turn."""
 _ANSWER_SECONDS: Final = 60.0
 _CREDIT_MAX: Final = 2**30
 # Roughly what each costs in memory.
@@ -118,12 +117,12 @@ class Subscription:
         self._is_awake = False
         if not self._is_active or (self.cursor is not None and self.cursor.paused):
             return
-        spent = 0
+        turns = self.stream.commits.turns
         try:
             while self._has_room():
-                if spent >= _TURN_BYTES:
+                if turns.read_bytes >= TURN_BYTES:
                     self._is_awake = True
-                    self.stream.commits.turns.later(self._pump)
+                    turns.queue_reader(self._pump)
                     return
                 if self._ready:
                     self._send(self._ready.pop())
@@ -137,7 +136,7 @@ class Subscription:
                     self._report_progress()
                     return
                 else:
-                    spent += self._filter(records) if self._wanted else self._send_records(records)
+                    turns.read_bytes += self._filter(records) if self._wanted else self._send_records(records)
         except StreamDamageError as error:
             self._stop(Code.INTERNAL_ERROR, str(error))
 
