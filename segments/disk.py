@@ -190,7 +190,7 @@ class LocalDisk:
         size = sum(end - start for _, start, end in large)
         if not self.page_cache.is_slow:
             # With many small files, the processor's time goes on those and says nothing of the cache.
-            with self.page_cache.timing(size) if size >= len(extents) * _BULK_BYTES else nullcontext():
+            with self.page_cache.timing(size) if size >= max(1, len(extents)) * _BULK_BYTES else nullcontext():
                 yield
             return
         yield

@@ -109,7 +109,8 @@ class SlowReads:
 
 def _read_run(disk: Disk, spans: list[Span]) -> list[Outcome]:
     """It stops early if compressed blocks turn out far larger than usual."""
-    with disk.in_bulk([Extent(spans[0].path, spans[0].start, spans[-1].end)]):
+    # Compressed blocks are small enough to be worth their place in the page cache.
+    with disk.in_bulk([] if spans[0].segment.packed else [Extent(spans[0].path, spans[0].start, spans[-1].end)]):
         for span in spans:
             span.fetch(disk)
     outcomes: list[Outcome] = []
