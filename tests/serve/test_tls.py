@@ -14,7 +14,7 @@ from support.certificates import Authority
 from support.programs import eventually
 from support.servers import BrokerProcess
 from tailrace.streams.client import ClientError, connect
-from tailrace.streams.network import bind
+from tailrace.streams.network import Listener, bind
 from tailrace.streams.wire import CONGESTED_BYTES, Receiver
 from tailrace.tools.cli.admin import Admin, AdminError
 
@@ -90,7 +90,9 @@ async def test_congestion_that_only_tls_causes_ends_with_a_notice(node, authorit
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(authority.certfile, authority.keyfile)
-    port = node.broker.network.listen("test", bind("127.0.0.1", 0), Sender, context).port
+    listener = Listener("test", bind("127.0.0.1", 0), context)
+    node.broker.network.listen(listener, Sender)
+    port = listener.port
     async with await trio.open_ssl_over_tcp_stream("127.0.0.1", port, ssl_context=authority.client_context()) as stream:
         await stream.send_all(b"go")
         with trio.fail_after(30):
