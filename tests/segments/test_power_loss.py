@@ -10,6 +10,7 @@ import pytest
 from support.faulty_disk import FaultyDisk, PowerLoss
 from tailrace.segments.blocks import whole_segment
 from tailrace.segments.changes import STORE, Put, Trim
+from tailrace.segments.journal import path_of
 from tailrace.segments.record import PAYLOAD_AT
 from tailrace.segments.recovery import open_store
 from tailrace.segments.rewrite import Rewrite, can_rewrite
@@ -110,3 +111,22 @@ def test_a_failed_sync_loses_nothing_confirmed(seed):
     disk = disk.restart()
     workload.run(disk, rounds=3)
     workload.run(disk.reboot(), rounds=0)
+
+
+def test_growth_of_the_journal_that_was_never_synced_is_not_taken_for_a_truncation():
+    """A write that a full disk cut short leaves a longer file, and no record that recovery would sync."""
+    for seed in range(40):
+        disk = FaultyDisk(seed)
+        idle = path_of(open_store(disk, Random(0)).journal.generation + 1)
+        disk.write(idle, 0, [bytes(200_000)])
+        disk = disk.restart()
+
+        def fail_once_a_record_is_written(operation, path, disk=disk, idle=idle):
+            if (operation, path) == ("sync", idle) and any(disk.read(idle, 0, 40)):
+                raise PowerLoss
+
+        disk.before_step = fail_once_a_record_is_written
+        with pytest.raises(PowerLoss):
+            open_store(disk, Random(0))
+        disk = disk.reboot()
+        assert open_store(disk, Random(0)).state.logs == {}

@@ -19,6 +19,9 @@ class Disk(FaultyDisk):
         self.before_read()
         return super().read(path, position, size)
 
+    def at_once(self, work, paths):
+        super().at_once(work, self.dice.sample(paths, len(paths)))
+
     def before_read(self):
         """The node puts its own here."""
 

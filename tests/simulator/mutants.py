@@ -30,6 +30,7 @@ def _swap(name, path, first, second):
 
 
 ORDERS = [
+    Mutant("no sync of the folder of logs", "segments/flush.py", "*folders, LOGS_FOLDER]", "*folders]"),
     Mutant(
         "a confirm comes before the commit",
         "streams/commit.py",

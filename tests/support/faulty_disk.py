@@ -71,7 +71,8 @@ class _File:
         """Some sectors reach the disk. The rest are dropped, or stay readable until the power goes."""
         self.synced = self.survivor(dice).synced
         if dice.random() < 0.5:
-            self.data, self.unwritten = bytearray(self.synced), set()
+            size = dice.choice([len(self.synced), len(self.data)])  # The new size may outlast the pages.
+            self.data, self.unwritten = self.synced.ljust(size, b"\0"), set()
         else:
             starts = range(0, len(self.data), SECTOR_BYTES)
             self.unwritten = {
