@@ -1,9 +1,10 @@
-"""Fuzz the parsers whose names hold one of PATTERNS, or all: `python -m fuzz`, from tests/.
+"""Fuzz the named parsers or single targets, or all: `python -m fuzz`, from tests/.
 
 It needs the interpreted package. An input that fails is printed as a Python literal, for `--input`.
 """
 
 import ast
+import re
 import resource
 import signal
 import sys
@@ -18,6 +19,15 @@ from fuzz.parsers import PARSERS
 from fuzz.search import Search
 
 TARGETS = PARSERS | CONVERSATIONS
+_STARTS = {
+    "stream": "stream|mirror",
+    "amqp091": "amqp091|logins",
+    "amqp10": "amqp10|to_amqp091",
+    "records": "records|store",
+}
+GROUPS = {group: [name for name in TARGETS if re.match(start, name)] for group, start in _STARTS.items()}
+GROUPS["config"] = [name for name in TARGETS if not any(name in names for names in GROUPS.values())]
+"""The targets of each parser. `config` has all the text that an operator writes."""
 INPUT_CPU_SECONDS_MAX = 5
 MEMORY_BYTES_MAX = 2**31
 
@@ -49,20 +59,19 @@ def fuzz(name, seconds):
 
 
 @click.command(help=__doc__)
-@click.argument("patterns", nargs=-1)
-@click.option("--seconds", default=600.0, show_default=True, help="CPU time for each parser.")
+@click.argument("parsers", nargs=-1, type=click.Choice(list(GROUPS | TARGETS)))
+@click.option("--seconds", default=600.0, show_default=True, help="CPU time for each parser, which its targets share.")
 @click.option("--input", "literal", help="Try only this input.")
-def main(patterns, seconds, literal):
-    names = [name for name in TARGETS if any(pattern in name for pattern in patterns or [""])]
-    if not names:
-        raise click.UsageError(f"The parsers are {', '.join(TARGETS)}.")
+def main(parsers, seconds, literal):
+    groups = [GROUPS.get(each, [each]) for each in parsers or GROUPS]
+    names = {name: seconds / len(group) for group in groups for name in group}
     if literal is not None:
         for name in names:
             print(name, "accepts it" if TARGETS[name].accepts(ast.literal_eval(literal)) else "refuses it")
         return
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES_MAX, MEMORY_BYTES_MAX))
     signal.signal(signal.SIGVTALRM, too_slow)
-    failed = [name for name in names if not fuzz(name, seconds)]
+    failed = [name for name, share in names.items() if not fuzz(name, share)]
     sys.exit(bool(failed))
 
 
