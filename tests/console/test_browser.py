@@ -172,7 +172,13 @@ def test_adding_editing_and_deleting_a_shovel(console, api, vhost):
     console.submit("Add", {"Name": "mover", "Source name": "orders", "Destination name": "copy"})
     expect(console.row("mover")).to_contain_text("running")
     eventually(lambda: api.bodies(vhost, "copy") == ["a", "b"])
-    console.press("Edit")
+    console.press("Pause")
+    expect(console.page.get_by_role("button", name="Resume")).to_be_focused()
+    console.page.get_by_role("button", name="Edit").focus()
+    api.post(f"shovels/vhost/{vhost}/mover/resume")
+    console.page.evaluate("dispatchEvent(new Event('refresh'))")
+    expect(console.page.get_by_role("button", name="Restart")).to_be_visible()
+    console.page.keyboard.press("Enter")  # The row has gained a button, and the focus is still on Edit.
     value = api.get(f"parameters/shovel/{vhost}/mover")["value"]
     console.submit("Save", {"Settings": json.dumps(value | {"rate": 50})})
     assert api.get(f"shovels/vhost/{vhost}/mover")["rate"] == 50

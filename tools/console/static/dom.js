@@ -46,6 +46,8 @@ export function update(parent, ...children) {
     keyed.delete(node.key);
     const kept = old?.nodeName === node.nodeName && old.key === node.key ? adopt(old, node) : node;
     if (kept === here) here = here.nextSibling;
+    else if (kept.isConnected && parent.moveBefore)
+      parent.moveBefore(kept, here); // It keeps the focus.
     else parent.insertBefore(kept, here);
   }
   while (here?.nextSibling) here.nextSibling.remove();

@@ -35,13 +35,16 @@ export const muted = (...content) => h("span.muted", content);
 export const link = (text, parts, query) => h("a", { href: url(parts, query) }, text);
 export const linkButton = (text, href, attributes) => h("a.button", { href, ...attributes }, text);
 
-/** `style` is `primary` or `danger`. A failure of `action` is shown. */
-export function button(text, action, style) {
+/**
+ * `style` is `primary` or `danger`. A failure of `action` is shown. Its `key` keeps a refresh from turning it into
+ * another button while it has the focus; the two faces of a switch share one.
+ */
+export function button(text, action, style, key = text) {
   const onclick = () =>
     Promise.resolve()
       .then(action)
       .catch((error) => toast(error.message, "bad"));
-  return h("button", { type: "button", class: style, onclick }, text);
+  return h("button", { type: "button", class: style, onclick, key }, text);
 }
 
 /** Explains text with `commands` in it. */

@@ -76,7 +76,7 @@ function remove(group) {
 const controls = (group) => [
   button("Reset", () => reset(group)),
   group.paused
-    ? button("Resume", () => act("POST", `${target(group)}/resume`, `${group.name} goes on.`))
+    ? button("Resume", () => act("POST", `${target(group)}/resume`, `${group.name} goes on.`), null, "Pause")
     : button("Pause", () => act("POST", `${target(group)}/pause`, `${group.name} is paused.`)),
   button("Delete", () => remove(group), "danger"),
 ];

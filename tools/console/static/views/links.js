@@ -156,11 +156,11 @@ function promote(it, target) {
 
 function controls(section, it) {
   const target = () => path`${section.kind}/vhost/${it.vhost}/${it.name}`;
-  const control = (text, method, told) =>
-    button(text, () => act(method, `${target()}/${text.toLowerCase()}`, `${it.name} ${told}.`));
+  const control = (text, method, told, key) =>
+    button(text, () => act(method, `${target()}/${text.toLowerCase()}`, `${it.name} ${told}.`), null, key);
   return [
     it.state !== "paused" && control("Pause", "POST", "is paused"),
-    (!it.state || it.state === "paused") && control("Resume", "POST", "goes on"),
+    (!it.state || it.state === "paused") && control("Resume", "POST", "goes on", it.state && "Pause"),
     it.state !== "paused" && control("Restart", "DELETE", "starts again"),
     section.kind === "mirrors" && button("Promote", () => promote(it, target())),
     button("Edit", () => edit(section, it)),
