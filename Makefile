@@ -1,4 +1,5 @@
 PYTHON ?= python3
+WHEEL_PYTHON ?= $(PYTHON)
 # Add ,ldap where OpenLDAP's headers are installed.
 EXTRAS ?= dev
 VENV = .venv
@@ -43,6 +44,7 @@ mutants: $(VENV)/installed-dev
 	cd tests && ../$(VENV)/bin/python -m simulator.mutants $(ARGS)
 
 fuzz: $(VENV)/installed-dev
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --editable '.[fuzz]'
 	cd tests && ../$(VENV)/bin/python -m fuzz $(ARGS)
 
 rabbitmq: .rabbitmq/bin/rabbitmq-server
@@ -50,8 +52,11 @@ rabbitmq: .rabbitmq/bin/rabbitmq-server
 .rabbitmq/bin/rabbitmq-server:
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.rabbitmq" --channel conda-forge rabbitmq-server=4.2.5
 
-$(VENV)/bin/python $(WHEEL_VENV)/bin/python:
-	$(PYTHON) -m venv $(@:/bin/python=)
+$(VENV)/bin/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(WHEEL_VENV)/bin/python:
+	$(WHEEL_PYTHON) -m venv $(WHEEL_VENV)
 
 $(VENV)/installed: pyproject.toml setup.py | $(VENV)/bin/python
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check --editable .

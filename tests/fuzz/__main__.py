@@ -1,22 +1,18 @@
-"""Fuzz the named parsers or single targets, or all: `python -m fuzz`, from tests/.
+"""Fuzz the named parsers or single targets with atheris, or all: `python -m fuzz`, from tests/.
 
-It needs the interpreted package. An input that fails is printed as a Python literal, for `--input`.
+It needs the interpreted package. An input that fails is saved as `crash-<hash>`, for `--input`.
 """
 
-import ast
 import re
-import resource
-import signal
+import subprocess
 import sys
-import time
-import traceback
-from random import Random
+import tempfile
+from pathlib import Path
 
 import click
 
 from fuzz.conversations import CONVERSATIONS
 from fuzz.parsers import PARSERS
-from fuzz.search import Search
 
 TARGETS = PARSERS | CONVERSATIONS
 _STARTS = {
@@ -28,49 +24,32 @@ _STARTS = {
 GROUPS = {group: [name for name in TARGETS if re.match(start, name)] for group, start in _STARTS.items()}
 GROUPS["config"] = [name for name in TARGETS if not any(name in names for names in GROUPS.values())]
 """The targets of each parser. `config` has all the text that an operator writes."""
-INPUT_CPU_SECONDS_MAX = 5
-MEMORY_BYTES_MAX = 2**31
-
-
-class SlowInput(BaseException):
-    """Not an Exception, so that no parser can take it for its own."""
-
-
-def too_slow(*_):
-    raise SlowInput(f"One input has taken {INPUT_CPU_SECONDS_MAX} s of CPU.")
 
 
 def fuzz(name, seconds):
-    """Return whether the parser held."""
-    search, began, outcome = Search(TARGETS[name], Random()), time.process_time(), "ok"
-    with search.watching():
-        try:
-            while time.process_time() - began < seconds:
-                signal.setitimer(signal.ITIMER_VIRTUAL, INPUT_CPU_SECONDS_MAX)
-                search.step()
-        except Exception, SlowInput:
-            traceback.print_exc()
-            outcome = f"FAILED on {search.data!r}"
-        finally:
-            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-    figures = f"{time.process_time() - began:5.0f} s {search.inputs:>12,} inputs {len(search.corpus):>5} kept"
-    print(f"{name:20} {figures}  {outcome}", flush=True)
-    return outcome == "ok"
+    """Return whether the target held. Each has a process of its own, because libFuzzer never returns."""
+    with tempfile.TemporaryDirectory(prefix="tailrace-fuzz-") as corpus:
+        for number, sample in enumerate(TARGETS[name].samples):
+            Path(corpus, str(number)).write_bytes(sample)
+        done = subprocess.run([sys.executable, "-m", "fuzz.run", name, str(seconds), corpus], capture_output=True)
+    print(done.stdout.decode(errors="replace"), end="", flush=True)
+    if done.returncode:
+        print(f"{name} FAILED", *done.stderr.decode(errors="replace").splitlines()[-20:], sep="\n", flush=True)
+    return not done.returncode
 
 
 @click.command(help=__doc__)
 @click.argument("parsers", nargs=-1, type=click.Choice(list(GROUPS | TARGETS)))
 @click.option("--seconds", default=600.0, show_default=True, help="CPU time for each parser, which its targets share.")
-@click.option("--input", "literal", help="Try only this input.")
-def main(parsers, seconds, literal):
+@click.option("--input", "saved", type=click.File("rb"), help="Try only the input in this file.")
+def main(parsers, seconds, saved):
     groups = [GROUPS.get(each, [each]) for each in parsers or GROUPS]
     names = {name: seconds / len(group) for group in groups for name in group}
-    if literal is not None:
+    if saved is not None:
+        data = saved.read()
         for name in names:
-            print(name, "accepts it" if TARGETS[name].accepts(ast.literal_eval(literal)) else "refuses it")
+            print(name, "accepts it" if TARGETS[name].accepts(data) else "refuses it")
         return
-    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES_MAX, MEMORY_BYTES_MAX))
-    signal.signal(signal.SIGVTALRM, too_slow)
     failed = [name for name, share in names.items() if not fuzz(name, share)]
     sys.exit(bool(failed))
 

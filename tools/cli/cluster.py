@@ -11,21 +11,21 @@ from typing import Any, Final
 import click
 import trio
 
+from ...segments.disk import LocalDisk
+from ...streams.cluster import steering
+from ...streams.cluster.registry import Registry
+from ...streams.cluster.replica import detach_replica
+from ...streams.cluster.settings import ClusterSettings
+from ...streams.replication import MARK_PATH
+from ..config.listeners import DEFAULT_PORTS, Overrides
+from ..config.load import load_config
+from ..etcd_process import EtcdProcess
+from ..member import open_etcd
+from ..process import BrokerProcess
 from .admin import Admin, AdminError
 from .manners import confirm, json_option, print_json, print_rows, tell, yes_option
 from .options import uri_option
 from .stores import data_dir_option
-lazy from ...segments.disk import LocalDisk
-lazy from ...streams.cluster import steering
-lazy from ...streams.cluster.registry import Registry
-lazy from ...streams.cluster.replica import detach_replica
-lazy from ...streams.cluster.settings import ClusterSettings
-lazy from ...streams.replication import MARK_PATH
-lazy from ..config.listeners import DEFAULT_PORTS, Overrides
-lazy from ..config.load import load_config
-lazy from ..etcd_process import EtcdProcess
-lazy from ..member import open_etcd
-lazy from ..process import BrokerProcess
 
 type Json = dict[str, Any]
 

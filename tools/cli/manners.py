@@ -6,10 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
-lazy from rich.cells import cell_len
-lazy from rich.console import Console
-lazy from rich.table import Table
-lazy from rich.text import Text
 
 from ..logs import one_line
 
@@ -63,12 +59,18 @@ def _print_table(rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> N
     numeric = [any(type(row.get(column)) in (int, float) for row in rows) for column in columns]
     lines = [[_cell(row.get(column)) for column in columns] for row in rows]
     if len(lines) > _FOLDED_ROWS_MAX:
+        from rich.cells import cell_len
+
         widths = [max(map(cell_len, cells)) for cells in zip(headings, *lines, strict=True)]
         for line in headings, *lines:
             gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
             cells = zip(line, gaps, numeric, strict=True)
             print(*(gap + cell if right else cell + gap for cell, gap, right in cells), sep="  ")
         return
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(box=None, pad_edge=False)
     for heading, right in zip(headings, numeric, strict=True):
         table.add_column(heading, justify="right" if right else "left", overflow="fold")

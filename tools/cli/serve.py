@@ -21,7 +21,6 @@ from ..config.listeners import DEFAULT_PORTS, Overrides
 from ..config.load import Config, load_config
 from ..logs import LEVELS, start_logging
 from ..node import run_node
-lazy from ..member import run_member
 
 _PORT = click.IntRange(0, 65535)
 _DESCRIPTORS_MAX = 2**20
@@ -113,6 +112,8 @@ async def _serve(data_dir: Path | None, config: Config) -> None:
             await Collector(lambda: [node.broker]).run()
 
     async def run_in(cluster: ClusterConfig) -> None:
+        from ..member import run_member  # A single node does not load the cluster.
+
         async with run_member(data_dir, config, cluster) as node:
             node.request_stop = request_stop
             _announce(node.listening, node.data_dir)

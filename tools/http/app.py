@@ -22,7 +22,6 @@ from .listing import Listing, pick_columns
 from .replies import HttpError, bad_request, error_reply, json_reply
 from .resources import ROUTES, metrics
 from .routes import Route
-lazy from . import member_routes
 
 if TYPE_CHECKING:
     from .server import HttpApi
@@ -47,6 +46,8 @@ class Application:
         settings = api.broker.settings
         routes = ROUTES if protocol == "http" else metrics.routes_alone(settings)
         if api.member is not None:
+            from . import member_routes  # A single node does not load the cluster.
+
             routes = member_routes.adapt(routes)
         # The paths without the prefix stay, for the command line.
         prefixes = {"", settings.http_path_prefix} if protocol == "http" else {""}

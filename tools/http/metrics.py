@@ -26,7 +26,6 @@ from .rates import add_up, counts_of
 from .resources.stats import depth_of
 from .slices import map_politely
 from .sync_times import BOUNDS_SECONDS
-lazy from . import member_metrics
 
 if TYPE_CHECKING:
     from .server import HttpApi
@@ -123,6 +122,8 @@ class Scrape(Collector):
         self._add_node(int(sums[3]))
         self._add_store(destinations)
         if self._api.member is not None:
+            from . import member_metrics  # A single node does not load the cluster.
+
             self._tables += await member_metrics.tables(self._api.member)
         self.add_identity("per-object" if per_object else "aggregated")
 
