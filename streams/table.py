@@ -1,6 +1,9 @@
 """Typed rows in the store: definitions, cursors and sequences."""
 
+# Compiled with mypyc.
+
 from functools import cache
+from typing import Final
 
 import msgspec
 
@@ -9,8 +12,8 @@ from ..segments.log import Log
 from .commit import Committer
 from .errors import PreconditionFailedError
 
-_encode = msgspec.msgpack.Encoder().encode
-_decoder = cache(msgspec.msgpack.Decoder)
+_encode: Final = msgspec.msgpack.Encoder().encode
+_decoder: Final = cache(msgspec.msgpack.Decoder)
 
 
 class Table[Row]:

@@ -79,4 +79,6 @@ def idle_queues(bench):
     with bench.fresh() as broker:
         before = memory_mb(broker)
         bench.load(broker, "idle", "queue-publish n=10000 size=100 window=1000 logs=10000")
-        return memory_mb(broker) - before, 100
+        added = memory_mb(broker) - before
+        broker.kill()  # A clean stop would first write a file for each.
+    return added, 100
