@@ -33,7 +33,7 @@ def test_amqplib(either_broker, name, nodejs):
     assert nodejs(HERE / "tutorials.js", either_broker.amqp_uri, name).splitlines() == EXPECTED
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def java(tmp_path_factory):
     compiler = require("javac", "apt install default-jdk-headless")
     if not all(jar.exists() for jar in JARS):
