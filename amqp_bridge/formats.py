@@ -7,9 +7,10 @@ from typing import Any, Final
 from librt.strings import BytesWriter, write_i64_be
 from mypy_extensions import i64
 
+from ..protocol.amqp091 import basic
 from ..protocol.amqp091.properties import Properties, decode_properties
 from ..protocol.amqp091.tables import Table, Value, encode_table
-from ..protocol.amqp10.codec import BINARY8, STRING8, encode, write_sized
+from ..protocol.amqp10.codec import encode
 from ..protocol.amqp10.envelope import Envelope, annotation
 from ..protocol.amqp10.sections import Sections
 from ..protocol.convert import layout
@@ -56,9 +57,9 @@ def with_headers(message: Message, headers: Table, keeps_ttl: bool = True) -> Me
         return _annotated(message, dict([annotation_for(name, value) for name, value in headers.items()]), keeps_ttl)
     parts = layout.split_properties(message.properties)
     added = layout.header_fields(encode_table(headers))
-    parts[layout.HEADERS] = layout.merged_headers(parts.get(layout.HEADERS, b""), added)
+    parts[basic.HEADERS] = layout.merged_headers(parts.get(basic.HEADERS, b""), added)
     if not keeps_ttl:
-        parts.pop(layout.EXPIRATION, None)
+        parts.pop(basic.EXPIRATION, None)
     copy = message.with_content(layout.join_properties(parts), message.body, message.flags)
     copy.ttl_ms = message.ttl_ms if keeps_ttl else NO_TTL
     return copy
@@ -111,8 +112,6 @@ class Amqp10Writer:
         """Set by `entry`: the message's, or empty."""
         self._converter = ToAmqp10()
         self._envelope = Envelope()
-        self._address = b""
-        self._address_annotations = b""
 
     def entry(self, message: Message) -> bytes:
         """For a stream to store."""
@@ -140,21 +139,11 @@ class Amqp10Writer:
         envelope.open(entry, _OFFSET_KEYS)
         found = envelope.found
         if found.find(found.annotations, layout.X_EXCHANGE) < 0 > found.find(found.annotations, layout.X_ROUTING_KEY):
-            envelope.annotate(self._annotations_for(address), 2)
+            envelope.annotate(self._converter.annotations_for(address), 2)
         envelope.annotate(_offset_annotation(offset), 1)
         return envelope.delivered(not redelivered, 0)
 
     def _addressed(self, data: bytes, address: bytes) -> Envelope:
         self._envelope.open(data, _ADDRESS_KEYS)
-        self._envelope.annotate(self._annotations_for(address), 2)
+        self._envelope.annotate(self._converter.annotations_for(address), 2)
         return self._envelope
-
-    def _annotations_for(self, address: bytes) -> bytes:
-        if address != self._address:
-            out = BytesWriter()
-            middle = 1 + address[0]
-            for key, name in ((layout.X_EXCHANGE, address[1:middle]), (layout.X_ROUTING_KEY, address[middle + 1 :])):
-                out.write(annotation(key, b""))
-                write_sized(out, STRING8 if layout.is_utf8(name) else BINARY8, name)
-            self._address, self._address_annotations = address, out.getvalue()
-        return self._address_annotations

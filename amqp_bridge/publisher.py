@@ -5,6 +5,7 @@
 import re
 from typing import Final
 
+from ..protocol.amqp091 import basic
 from ..protocol.amqp091.properties import Properties
 from ..protocol.amqp091.scan import PropertyScan
 from ..protocol.amqp091.tables import encode_short_string
@@ -84,7 +85,7 @@ class Publisher:
             if mailbox is None:
                 raise PreconditionFailedError("fast reply consumer does not exist")
             parts = layout.split_properties(properties)
-            parts[layout.REPLY_TO] = encode_short_string(mailbox)
+            parts[basic.REPLY_TO] = encode_short_string(mailbox)
             message.properties = layout.join_properties(parts)
         if scan.has_copies:
             note_copies(message)

@@ -3,6 +3,7 @@
 from typing import Final
 
 NAME_BYTES_MAX: Final = 255
+FILTER_VALUE_BYTES_MAX: Final = 2**15 - 1  # The longest string of the Stream protocol.
 NESTING_DEPTH_MAX: Final = 64
 HANDSHAKE_SECONDS: Final = 10.0
 HANDSHAKE_FRAME_BYTES_MAX: Final = 8192

@@ -14,6 +14,7 @@ from ...protocol.amqp10.codec import decode
 from ...protocol.amqp10.errors import Condition, ConditionError, SessionError
 from ...protocol.amqp10.frames import ACCEPTED, SERIAL_MASK, Fields, serial_difference, write_disposition
 from ...protocol.amqp10.window import Window
+from ...protocol.convert.layout import X_CC, X_KEPT
 from ...protocol.limits import NAME_BYTES_MAX, NOTES_BYTES_MAX, UNACKNOWLEDGED_MAX
 from ...streams.connection import Connection
 from ...streams.errors import BrokerError
@@ -282,6 +283,8 @@ def _check_annotations(annotations: dict[Any, object], total_bytes: int) -> None
         if not isinstance(key, str) or not key.startswith("x-") or len(key.encode()) > NAME_BYTES_MAX:
             text = f"the keys of annotations must start with 'x-' and take at most {NAME_BYTES_MAX} bytes"
             raise SessionError(Condition.INVALID_FIELD, text)
+        if key.encode() in (X_CC, X_KEPT):  # They were checked against the publisher's rights.
+            raise SessionError(Condition.INVALID_FIELD, f"a consumer may not set the annotation {key}")
     if annotations and total_bytes > NOTES_BYTES_MAX:
         text = f"one disposition may add at most {NOTES_BYTES_MAX} bytes of annotations to its messages together"
         raise SessionError(Condition.RESOURCE_LIMIT_EXCEEDED, text)

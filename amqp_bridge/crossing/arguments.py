@@ -5,11 +5,10 @@ from functools import partial
 from typing import NoReturn
 
 from ...protocol.amqp091.tables import Table, Timestamp, Value
-from ...protocol.limits import NAME_BYTES_MAX
+from ...protocol.limits import FILTER_VALUE_BYTES_MAX, NAME_BYTES_MAX
 from ...streams.ages import parse_max_age
 from ...streams.errors import PreconditionFailedError
 from ...streams.stream import Stream
-from .target import FILTER_VALUE_BYTES_MAX
 
 Start = int | Callable[[], Awaitable[int]]
 """An offset, or a way to find one that may have to read the disk."""

@@ -144,6 +144,8 @@ class StreamSource(Source):
                 message = self.message(entry, offset)
                 stream.delivered += 1
                 consumer.deliver(message, Delivery(self, 0, offset, len(message.body), redelivered))
+                if group is not None and consumer.no_ack:
+                    group.finish(offset)
         self._ahead = None
         return group is None or group.passed(ahead.next_offset)
 

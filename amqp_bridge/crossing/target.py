@@ -2,15 +2,11 @@
 
 # Compiled with mypyc.
 
-from typing import Final
-
+from ...protocol.limits import FILTER_VALUE_BYTES_MAX
 from ...streams.stream import Stream
 from ..formats import Amqp10Writer
 from ..message import Message
 from ..ports import Target
-
-FILTER_VALUE_BYTES_MAX: Final = 0x7FFF
-"""The longest string of the Stream protocol. Longer values are compared by their start, which can only match more."""
 
 
 class StreamTarget(Target):
@@ -27,5 +23,6 @@ class StreamTarget(Target):
         if self._stream.row.is_mirror:
             return False
         entry = self._writer.entry(message)
+        # A longer value is compared by its start, which can only match more.
         self._stream.publish(entry, self._writer.filter_value[:FILTER_VALUE_BYTES_MAX])
         return True

@@ -3,6 +3,7 @@
 from typing import Any, cast
 
 from ...protocol.amqp10.codec import decode, encode
+from ...protocol.errors import PeerError
 from ...protocol.limits import NOTE_BYTES_MAX
 from ...streams.errors import PreconditionFailedError
 from ..formats import with_annotations
@@ -15,6 +16,11 @@ def amended(note: Note | None, has_failed: bool, annotations: dict[Any, object])
     merged = encode(_annotations(note) | annotations) if annotations else note.annotations
     if len(merged) > NOTE_BYTES_MAX:
         raise PreconditionFailedError(f"consumers may add at most {NOTE_BYTES_MAX} bytes of annotations to a message")
+    if annotations:
+        try:  # Each outcome was within the decoder's limits, but their sum may not be, and a delivery must not fail.
+            decode(merged)
+        except PeerError as error:
+            raise PreconditionFailedError(f"the message cannot take these annotations: {error}") from None
     return Note(note.failures + has_failed, merged)
 
 

@@ -9,12 +9,11 @@ from mypy_extensions import i64
 
 from ..errors import PeerError
 from ..limits import REMOTE_BODY_BYTES_MAX
+from . import basic
 from .frames import BASIC_DELIVER, BODY, HEADER, HEARTBEAT, METHOD, frame_end, write_content, write_publish
 
 _BASIC_RETURN: Final = 0x003C0032
 _OBJECT_BYTES: Final = 200
-_HEADERS: Final = 0x2000
-_DELIVERY_MODE: Final = 0x1000
 
 
 class Parcel:
@@ -144,12 +143,12 @@ def headers_span(properties: bytes) -> tuple[i64, i64]:
     flags = i64(read_u16_be(properties, 0))
     size: i64 = len(properties)
     start: i64 = 2
-    if flags & 0x8000 and start < size:
+    if flags & basic.CONTENT_TYPE and start < size:
         start += 1 + properties[start]
-    if flags & 0x4000 and start < size:
+    if flags & basic.CONTENT_ENCODING and start < size:
         start += 1 + properties[start]
     end = start
-    if flags & _HEADERS:
+    if flags & basic.HEADERS:
         end += 4 + (i64(read_u32_be(properties, start)) if start + 4 <= size else 0)
     if end > size:
         raise PeerError("the message properties do not match their flags")
@@ -157,15 +156,15 @@ def headers_span(properties: bytes) -> tuple[i64, i64]:
 
 
 def with_headers(properties: bytes, start: i64, end: i64, table: bytes) -> bytes:
-    return _spliced(properties, _HEADERS, start, end, table)
+    return _spliced(properties, basic.HEADERS, start, end, table)
 
 
 def persistent(properties: bytes) -> bytes:
     """The same properties, with delivery mode 2 if they have none."""
-    if read_u16_be(properties, 0) & _DELIVERY_MODE:
+    if read_u16_be(properties, 0) & basic.DELIVERY_MODE:
         return properties
     end = headers_span(properties)[1]
-    return _spliced(properties, _DELIVERY_MODE, end, end, b"\x02")
+    return _spliced(properties, basic.DELIVERY_MODE, end, end, b"\x02")
 
 
 def _spliced(properties: bytes, flag: int, start: i64, end: i64, value: bytes) -> bytes:

@@ -8,15 +8,7 @@ from librt.strings import read_u16_be, read_u32_be
 
 from ..errors import PeerError
 from ..limits import HEADERS_BYTES_MAX, NESTING_DEPTH_MAX
-
-_HEADERS: Final = 0x2000
-_DELIVERY_MODE: Final = 0x1000
-_PRIORITY: Final = 0x0800
-_REPLY_TO: Final = 0x0200
-_EXPIRATION: Final = 0x0100
-_TIMESTAMP: Final = 0x0040
-_USER_ID: Final = 0x0010
-_LAST_FLAG: Final = 0x0004
+from . import basic
 
 _SIZED: Final = 100
 _ARRAY: Final = 101
@@ -55,29 +47,29 @@ class PropertyScan:
         size = len(data)
         if size < 2:
             raise PeerError("the message properties have no flags")
-        flags = int(read_u16_be(data, 0)) & -_LAST_FLAG
+        flags = int(read_u16_be(data, 0)) & -basic.CLUSTER_ID
         position = 2
-        flag = 0x8000
+        flag = basic.CONTENT_TYPE
         while flags and position < size:
             if flags & flag:
                 flags ^= flag
-                if flag == _HEADERS:
+                if flag == basic.HEADERS:
                     position = self._skip_container(data, position, size, True, 1)
-                elif flag == _DELIVERY_MODE:
+                elif flag == basic.DELIVERY_MODE:
                     position += 1
-                elif flag == _PRIORITY:
+                elif flag == basic.PRIORITY:
                     self.priority = data[position]
                     position += 1
-                elif flag == _TIMESTAMP:
+                elif flag == basic.TIMESTAMP:
                     position += 8
                 else:
                     start = position + 1
                     position = start + data[position]
-                    if flag == _REPLY_TO:
+                    if flag == basic.REPLY_TO:
                         self.reply_to = data[start:position]
-                    elif flag == _EXPIRATION:
+                    elif flag == basic.EXPIRATION:
                         self.expiration = data[start:position]
-                    elif flag == _USER_ID:
+                    elif flag == basic.USER_ID:
                         self.user_id = data[start:position]
             flag >>= 1
         if flags or position != size:

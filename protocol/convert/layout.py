@@ -7,24 +7,9 @@ from typing import Final
 from librt.strings import BytesWriter, read_u16_be, read_u32_be, write_u16_be
 from mypy_extensions import i64, u8
 
+from ..amqp091 import basic
 from ..amqp091.scan import value_end
 from ..amqp091.tables import encode_long_string
-
-# A property's flag. They follow one another on the wire from the highest down.
-CONTENT_TYPE: Final = 0x8000
-CONTENT_ENCODING: Final = 0x4000
-HEADERS: Final = 0x2000
-DELIVERY_MODE: Final = 0x1000
-PRIORITY: Final = 0x0800
-CORRELATION_ID: Final = 0x0400
-REPLY_TO: Final = 0x0200
-EXPIRATION: Final = 0x0100
-MESSAGE_ID: Final = 0x0080
-TIMESTAMP: Final = 0x0040
-TYPE: Final = 0x0020
-USER_ID: Final = 0x0010
-APP_ID: Final = 0x0008
-CLUSTER_ID: Final = 0x0004
 
 X_EXCHANGE: Final = b"x-exchange"
 X_ROUTING_KEY: Final = b"x-routing-key"
@@ -56,20 +41,20 @@ SAME_PAYLOAD: Final = {
 
 def property_end(properties: bytes, flag: i64, position: i64) -> i64:
     """Return where the property with `flag` ends, which starts at `position` of a checked property list."""
-    if flag == HEADERS:
+    if flag == basic.HEADERS:
         return position + 4 + i64(read_u32_be(properties, position))
-    if flag in (DELIVERY_MODE, PRIORITY):
+    if flag in (basic.DELIVERY_MODE, basic.PRIORITY):
         return position + 1
-    return position + (8 if flag == TIMESTAMP else 1 + properties[position])
+    return position + (8 if flag == basic.TIMESTAMP else 1 + properties[position])
 
 
 def split_properties(properties: bytes) -> dict[int, bytes]:
     """Return the bytes of each property in a checked property list, by flag."""
     found: dict[int, bytes] = {}
     flags = i64(read_u16_be(properties, 0))
-    flag: i64 = CONTENT_TYPE
+    flag: i64 = basic.CONTENT_TYPE
     position: i64 = 2
-    while flag >= CLUSTER_ID:
+    while flag >= basic.CLUSTER_ID:
         if flags & flag:
             end = property_end(properties, flag, position)
             found[flag] = properties[position:end]

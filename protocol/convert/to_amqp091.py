@@ -9,10 +9,10 @@ from uuid import UUID
 from librt.strings import BytesWriter, read_i64_be, write_i64_be, write_u16_be, write_u32_be
 from mypy_extensions import i64, u8, u16, u32
 
-from ..amqp091 import scan
+from ..amqp091 import basic, scan
 from ..amqp091.tables import fill_size
 from ..amqp10 import sections
-from ..amqp10.codec import FALSE, NULL, STRING8, TRUE, WIDE, items_start, value_end
+from ..amqp10.codec import BINARY8, FALSE, NULL, STRING8, TRUE, WIDE, items_start, value_end
 from ..amqp10.sections import Sections
 from ..errors import PeerError
 from ..limits import HEADERS_BYTES_MAX
@@ -93,8 +93,8 @@ class ToAmqp091:
         self._next()
         reply_to = self._next()
         correlation_id = self._next()
-        self._put(layout.CONTENT_TYPE, self._found.text(self._next()))
-        self._put(layout.CONTENT_ENCODING, self._found.text(self._next()))
+        self._put(basic.CONTENT_TYPE, self._found.text(self._next()))
+        self._put(basic.CONTENT_ENCODING, self._found.text(self._next()))
         self._next()
         creation_time = self._next()
         group_id = self._next()
@@ -117,22 +117,22 @@ class ToAmqp091:
         self._open(found.header)
         self._write_mode_and_priority()
         ttl = self._next()
-        self._put(layout.CORRELATION_ID, short_correlation_id)
+        self._put(basic.CORRELATION_ID, short_correlation_id)
         if reply_to >= 0:
-            self._put(layout.REPLY_TO, _queue_name(self._found.text(reply_to)))
+            self._put(basic.REPLY_TO, _queue_name(self._found.text(reply_to)))
         expiration = self._decimal(ttl) if ttl >= 0 else None
         if expiration is not None:
-            self._put(layout.EXPIRATION, expiration)
+            self._put(basic.EXPIRATION, expiration)
             self.ttl_ms = min(int(expiration), 2**32)
-        self._put(layout.MESSAGE_ID, short_message_id)
+        self._put(basic.MESSAGE_ID, short_message_id)
         if creation_time >= 0 and self._data[creation_time] == 0x83 and self._data[creation_time + 1] < 0x80:
-            self._flags |= layout.TIMESTAMP
+            self._flags |= basic.TIMESTAMP
             write_i64_be(out, read_i64_be(self._data, creation_time + 1) // 1000)
         self._write_type_and_take_body()
         user = self._found.text(user_id)
         if user is not None and is_text(user):
-            self._put(layout.USER_ID, user)
-        self._put(layout.APP_ID, self._found.text(group_id))
+            self._put(basic.USER_ID, user)
+        self._put(basic.APP_ID, self._found.text(group_id))
 
         out[0] = u8(self._flags >> 8)
         out[1] = u8(self._flags & 0xFF)
@@ -185,9 +185,11 @@ class ToAmqp091:
         self._exchange = self._routing_key = self._type = self._kept = -1
         self._open(self._found.annotations)
         while self._position < self._end:
-            key = self._found.text(self._next())
+            position = self._next()
+            key = self._found.text(position)
             value = self._next()
-            if key is None:
+            # `Sections.find` passes over a binary key, so no check has seen what is under one.
+            if key is None or self._data[position] & ~WIDE == BINARY8:
                 continue
             if key == layout.X_EXCHANGE:
                 self._exchange = value
@@ -248,28 +250,28 @@ class ToAmqp091:
             return
         if size > HEADERS_BYTES_MAX + _GROWTH_SLACK_BYTES:
             raise PeerError("The headers of an AMQP 1.0 message are too large for a field table.")
-        self._flags |= layout.HEADERS
+        self._flags |= basic.HEADERS
         fill_size(self._out, table)
 
     def _write_mode_and_priority(self) -> None:
         data = self._data
         durable = self._next()
         if durable >= 0:
-            self._flags |= layout.DELIVERY_MODE
+            self._flags |= basic.DELIVERY_MODE
             self._out.append(2 if data[durable] == TRUE or (data[durable] == 0x56 and data[durable + 1]) else 1)
         priority = self._next()
         if priority >= 0 and data[priority] == 0x50:
-            self._flags |= layout.PRIORITY
+            self._flags |= basic.PRIORITY
             self.priority = data[priority + 1]
             self._out.append(self.priority)
 
     def _write_type_and_take_body(self) -> None:
         found = self._found
         if found.body_kind in (sections.VALUE, sections.SEQUENCE):
-            self._put(layout.TYPE, layout.ENCODED_BODY)
+            self._put(basic.TYPE, layout.ENCODED_BODY)
             self.body = self._data[found.body_start : found.end if found.footer > found.body_end else found.body_end]
         else:
-            self._put(layout.TYPE, self._found.text(self._type))
+            self._put(basic.TYPE, self._found.text(self._type))
             self.body = found.body()
 
     def _take_address(self) -> None:
@@ -291,9 +293,9 @@ def _overlaid(properties: bytes, kept: bytes, has_offset: bool) -> bytes:
     """Return `properties` with those in `kept` in their place. Any publisher can write `kept`, so it is checked."""
     scan.PropertyScan().scan(kept)
     parts, restored = split_properties(properties), split_properties(kept)
-    if layout.HEADERS in restored:
-        fields = header_fields(restored[layout.HEADERS])
+    if basic.HEADERS in restored:
+        fields = header_fields(restored[basic.HEADERS])
         if has_offset:
             fields.pop(layout.X_OFFSET, None)
-        restored[layout.HEADERS] = merged_headers(parts.get(layout.HEADERS, b""), fields)
+        restored[basic.HEADERS] = merged_headers(parts.get(basic.HEADERS, b""), fields)
     return join_properties(parts | restored)

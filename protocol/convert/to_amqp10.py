@@ -9,6 +9,7 @@ from uuid import UUID
 from librt.strings import BytesWriter, read_u16_be, read_u64_be, write_i64_be, write_u32_be
 from mypy_extensions import i64, u32
 
+from ..amqp091 import basic
 from ..amqp091.scan import value_end
 from ..amqp091.tables import encode_long_string
 from ..amqp10 import sections
@@ -58,14 +59,14 @@ class ToAmqp10:
         self.filter_value = b""
         self._data = properties
         self._flags = i64(read_u16_be(properties, 0))
-        self._kept_flags = self._flags & layout.CLUSTER_ID
+        self._kept_flags = self._flags & basic.CLUSTER_ID
         self._application.truncate(0)
         self._application_count = 0
         self._start_annotations(address)
         self._locate()
 
         is_encoded = False
-        if self._flags & layout.TYPE:
+        if self._flags & basic.TYPE:
             kind = self._short(self._type)
             is_encoded = kind == layout.ENCODED_BODY and _is_encoded_body(body)
             write_sized(self._annotate(layout.X_TYPE), STRING8 if is_utf8(kind) else BINARY8, kind)
@@ -84,16 +85,20 @@ class ToAmqp10:
             write_data(out, body)
         return out.getvalue()
 
-    def _start_annotations(self, address: bytes) -> None:
-        self._annotations.truncate(0)
+    def annotations_for(self, address: bytes) -> bytes:
+        """The two annotations that name an exchange and a routing key, as they stand in a map."""
         if address != self._address:
+            out = BytesWriter()
             middle = 1 + address[0]
             for key, name in ((layout.X_EXCHANGE, address[1:middle]), (layout.X_ROUTING_KEY, address[middle + 1 :])):
-                write_sized(self._annotate(key), STRING8 if is_utf8(name) else BINARY8, name)
-            self._address = address
-            self._address_annotations = self._annotations.getvalue()
-        else:
-            self._annotations.write(self._address_annotations)
+                write_sized(out, SYMBOL8, key)
+                write_sized(out, STRING8 if is_utf8(name) else BINARY8, name)
+            self._address, self._address_annotations = address, out.getvalue()
+        return self._address_annotations
+
+    def _start_annotations(self, address: bytes) -> None:
+        self._annotations.truncate(0)
+        self._annotations.write(self.annotations_for(address))
         self._annotation_count = 2
 
     def _annotate(self, key: bytes) -> BytesWriter:
@@ -104,18 +109,18 @@ class ToAmqp10:
 
     def _locate(self) -> None:
         self._content_type = 2
-        self._content_encoding = self._after(layout.CONTENT_TYPE, self._content_type)
-        headers = self._after(layout.CONTENT_ENCODING, self._content_encoding)
-        self._delivery_mode = self._after(layout.HEADERS, headers)
-        self._priority = self._after(layout.DELIVERY_MODE, self._delivery_mode)
-        self._correlation_id = self._after(layout.PRIORITY, self._priority)
-        self._reply_to = self._after(layout.CORRELATION_ID, self._correlation_id)
-        self._expiration = self._after(layout.REPLY_TO, self._reply_to)
-        self._message_id = self._after(layout.EXPIRATION, self._expiration)
-        self._timestamp = self._after(layout.MESSAGE_ID, self._message_id)
-        self._type = self._after(layout.TIMESTAMP, self._timestamp)
-        self._user_id = self._after(layout.TYPE, self._type)
-        self._app_id = self._after(layout.USER_ID, self._user_id)
+        self._content_encoding = self._after(basic.CONTENT_TYPE, self._content_type)
+        headers = self._after(basic.CONTENT_ENCODING, self._content_encoding)
+        self._delivery_mode = self._after(basic.HEADERS, headers)
+        self._priority = self._after(basic.DELIVERY_MODE, self._delivery_mode)
+        self._correlation_id = self._after(basic.PRIORITY, self._priority)
+        self._reply_to = self._after(basic.CORRELATION_ID, self._correlation_id)
+        self._expiration = self._after(basic.REPLY_TO, self._reply_to)
+        self._message_id = self._after(basic.EXPIRATION, self._expiration)
+        self._timestamp = self._after(basic.MESSAGE_ID, self._message_id)
+        self._type = self._after(basic.TIMESTAMP, self._timestamp)
+        self._user_id = self._after(basic.TYPE, self._type)
+        self._app_id = self._after(basic.USER_ID, self._user_id)
         self._convert_headers(headers + 4, self._delivery_mode)
 
     def _after(self, flag: i64, position: i64) -> i64:
@@ -185,22 +190,22 @@ class ToAmqp10:
 
     def _write_header(self, out: BytesWriter) -> None:
         flags, fields = self._flags, self._scratch
-        if not flags & (layout.DELIVERY_MODE | layout.PRIORITY | layout.EXPIRATION):
+        if not flags & (basic.DELIVERY_MODE | basic.PRIORITY | basic.EXPIRATION):
             return
         fields.truncate(0)
         count: i64 = 1
-        if flags & layout.DELIVERY_MODE:
+        if flags & basic.DELIVERY_MODE:
             mode: i64 = self._data[self._delivery_mode]
             fields.append(TRUE if mode == 2 else FALSE)
             if mode not in (1, 2):
-                self._kept_flags |= layout.DELIVERY_MODE
+                self._kept_flags |= basic.DELIVERY_MODE
         else:
             fields.append(NULL)
-        if flags & layout.PRIORITY:
+        if flags & basic.PRIORITY:
             fields.append(0x50)
             fields.append(self._data[self._priority])
             count = 2
-        if flags & layout.EXPIRATION:
+        if flags & basic.EXPIRATION:
             text = self._short(self._expiration)
             ttl = int(text) if text.isdigit() else -1
             if 0 <= ttl < 2**32:
@@ -210,7 +215,7 @@ class ToAmqp10:
                 write_u32_be(fields, u32(ttl))
                 count = 3
             if count != 3 or text != str(ttl).encode():
-                self._kept_flags |= layout.EXPIRATION
+                self._kept_flags |= basic.EXPIRATION
         _write_section(out, sections.HEADER, LIST8, count, fields)
 
     def _gather_fields(self) -> i64:
@@ -218,30 +223,30 @@ class ToAmqp10:
         flags, out = self._flags, self._scratch
         out.truncate(0)
         count: i64 = 0
-        if flags & layout.MESSAGE_ID:
-            count = self._identifier(count, 0, layout.MESSAGE_ID, self._message_id)
-        if flags & layout.USER_ID:
+        if flags & basic.MESSAGE_ID:
+            count = self._identifier(count, 0, basic.MESSAGE_ID, self._message_id)
+        if flags & basic.USER_ID:
             user = self._short(self._user_id)
             count = self._field(count, 1, BINARY8, user)
             if not is_text(user):
-                self._kept_flags |= layout.USER_ID
-        if flags & layout.REPLY_TO:
+                self._kept_flags |= basic.USER_ID
+        if flags & basic.REPLY_TO:
             queue = quote_from_bytes(self._short(self._reply_to), safe="")
             count = self._field(count, 4, STRING8, layout.QUEUE_ADDRESS + queue.encode())
-        if flags & layout.CORRELATION_ID:
-            count = self._identifier(count, 5, layout.CORRELATION_ID, self._correlation_id)
-        if flags & layout.CONTENT_TYPE:
-            count = self._text(count, 6, SYMBOL8, layout.CONTENT_TYPE, self._short(self._content_type))
-        if flags & layout.CONTENT_ENCODING:
-            count = self._text(count, 7, SYMBOL8, layout.CONTENT_ENCODING, self._short(self._content_encoding))
-        if flags & layout.TIMESTAMP:
+        if flags & basic.CORRELATION_ID:
+            count = self._identifier(count, 5, basic.CORRELATION_ID, self._correlation_id)
+        if flags & basic.CONTENT_TYPE:
+            count = self._text(count, 6, SYMBOL8, basic.CONTENT_TYPE, self._short(self._content_type))
+        if flags & basic.CONTENT_ENCODING:
+            count = self._text(count, 7, SYMBOL8, basic.CONTENT_ENCODING, self._short(self._content_encoding))
+        if flags & basic.TIMESTAMP:
             if read_u64_be(self._data, self._timestamp) <= _SECONDS_MAX:
                 count = self._skip_to(count, 9)
                 _write_timestamp(out, self._data, self._timestamp)
             else:
-                self._kept_flags |= layout.TIMESTAMP
-        if flags & layout.APP_ID:
-            count = self._text(count, 10, STRING8, layout.APP_ID, self._short(self._app_id))
+                self._kept_flags |= basic.TIMESTAMP
+        if flags & basic.APP_ID:
+            count = self._text(count, 10, STRING8, basic.APP_ID, self._short(self._app_id))
         return count
 
     def _skip_to(self, count: i64, index: i64) -> i64:
@@ -276,7 +281,7 @@ class ToAmqp10:
     def _take_kept(self) -> bytes:
         parts = {flag: part for flag, part in split_properties(self._data).items() if flag & self._kept_flags}
         if self._kept_headers:
-            parts[layout.HEADERS] = encode_long_string(b"".join(self._kept_headers))
+            parts[basic.HEADERS] = encode_long_string(b"".join(self._kept_headers))
             self._kept_headers = []
         return join_properties(parts)
 

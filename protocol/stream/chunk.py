@@ -19,6 +19,7 @@ from mypy_extensions import i64, u16, u32, u64
 from zlib_ng.zlib_ng import crc32
 
 from ..errors import PeerError
+from ..limits import FILTER_VALUE_BYTES_MAX
 from .commands import Code
 from .entries import SUB_BATCH, entry_end, entry_messages
 
@@ -144,7 +145,10 @@ def check_publish(data: bytes, position: i64, end: i64, count: i64, has_values: 
     while count and position + smallest <= end:
         position += 8
         if has_values:
+            start = position + 2
             position = _after_value(data, position)
+            if position - start > FILTER_VALUE_BYTES_MAX:
+                raise PeerError(f"a filter value is longer than {FILTER_VALUE_BYTES_MAX} bytes", Code.UNKNOWN_FRAME)
         stop = entry_end(data, position, end)
         if data[position] >= SUB_BATCH and (has_values or not entry_messages(data, position)):
             break

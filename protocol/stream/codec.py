@@ -2,7 +2,7 @@
 
     u32 size (not counting itself) | u16 key | u16 version | body
 
-Publish, PublishConfirm, Deliver and Credit never come here: see `batch` and `entries`.
+Publish, PublishConfirm, Deliver and Credit never come here: see `chunk`, `outgoing` and `transfer`.
 """
 
 import struct

@@ -9,11 +9,13 @@ from zlib_ng.zlib_ng import crc32
 
 from .commands import Key
 
+# Magic, chunk type, entries, messages, timestamp, epoch, first offset, CRC, data size, then two unused fields.
+CHUNK_HEADER: Final = struct.Struct(">BBHIqQQII8x")
+CHUNK_MAGIC: Final = 0x50
+
 _CONFIRM: Final = struct.Struct(">IHHBI")
 _DELIVER_1: Final = struct.Struct(">IHHB")
 _DELIVER_2: Final = struct.Struct(">IHHBQ")
-_CHUNK: Final = struct.Struct(">BBHIqQQII8x")
-_MAGIC: Final = 0x50
 _IDS_PER_CONFIRM_MAX: Final = 8000
 _CONFIRM_KEY: Final = int(Key.PUBLISH_CONFIRM)
 _DELIVER_KEY: Final = int(Key.DELIVER)
@@ -31,7 +33,7 @@ def confirm_frames(publisher_id: int, ids: bytes) -> list[bytes]:
 def chunk_header(
     first_offset: int, messages: int, timestamp: int, epoch: int, entries: int, crc: int, size: int
 ) -> bytes:
-    return _CHUNK.pack(_MAGIC, 0, entries, messages, timestamp, epoch, first_offset, crc, size)
+    return CHUNK_HEADER.pack(CHUNK_MAGIC, 0, entries, messages, timestamp, epoch, first_offset, crc, size)
 
 
 def chunk_of(first_offset: int, messages: int, timestamp: int, epoch: int, entries: int, data: bytes) -> bytes:

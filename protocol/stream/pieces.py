@@ -10,29 +10,29 @@ delivery  u32 size | key of Deliver | LINK_VERSION | u8 0 | u8 flags | u64 strea
 import struct
 from typing import Final
 
-from librt.strings import BytesWriter, read_u16_be, write_u16_be, write_u64_be
-from mypy_extensions import i64, u16, u64
+from librt.strings import read_u16_be
+from mypy_extensions import i64, u64
 from zlib_ng.zlib_ng import crc32
 
 from ..amqp10.sections import Sections
+from ..convert.layout import X_FILTER_VALUE
 from ..errors import PeerError
+from ..limits import FILTER_VALUE_BYTES_MAX
 from .chunk import ENTRIES_AT, ChunkBuilder, entries_crc, entries_end, entry_count, filter_values
+from .commands import Key
 from .entries import SUB_BATCH, entry_end, entry_messages, select
-from .transfer import PUBLISH_OVERHEAD_BYTES, publish_entries
+from .transfer import FRAME_BYTES_AIM, PublishFrames, publish_entries
 
 LINK_VERSION: Final = 0x7000
 PAUSED: Final = 1
 COMPRESSED: Final = 2
 APPEND_OVERHEAD_BYTES: Final = 32
-FILTER_ANNOTATION: Final = b"x-stream-filter-value"
 
 _PIECE: Final = struct.Struct(">QqII")
 _APPEND: Final = struct.Struct(">IHH")
 _DELIVERY: Final = struct.Struct(">IHHBBQI")
-_PUBLISH: Final = struct.Struct(">IHHBI")
-_PUBLISH_KEY: Final = 2
-_DELIVER_KEY: Final = 8
-_FRAME_BYTES_AIM: Final = 2**17
+_PUBLISH_KEY: Final = int(Key.PUBLISH)
+_DELIVER_KEY: Final = int(Key.DELIVER)
 _OBJECT_BYTES: Final = 200
 
 
@@ -58,7 +58,7 @@ def pieces_of(builder: ChunkBuilder, first_offset: int, timestamp: int) -> list[
 def from_entries(first_offset: int, timestamp: int, entries: bytes) -> list[Piece]:
     """The pieces of a delivered chunk. It carries no filter values, but a message may name its own."""
     builder = ChunkBuilder()
-    sections = Sections() if FILTER_ANNOTATION in entries else None
+    sections = Sections() if X_FILTER_VALUE in entries else None
     position: i64 = 0
     end: i64 = len(entries)
     while position < end:
@@ -74,10 +74,10 @@ def from_entries(first_offset: int, timestamp: int, entries: bytes) -> list[Piec
 
 def _named_value(sections: Sections, data: bytes, start: i64, end: i64) -> bytes:
     try:
-        value = sections.annotation(FILTER_ANNOTATION) if sections.scan(data, start, end) else None
+        value = sections.annotation(X_FILTER_VALUE) if sections.scan(data, start, end) else None
     except PeerError:
         return b""
-    return value.encode(errors="replace")[:0x7FFF] if isinstance(value, str) else b""
+    return value.encode(errors="replace")[:FILTER_VALUE_BYTES_MAX] if isinstance(value, str) else b""
 
 
 def cut(piece: Piece, first_offset: int, next_offset: int) -> list[Piece]:
@@ -159,16 +159,16 @@ def _has_sound_values(data: bytes) -> bool:
         return False
     while position < size and i64(read_u16_be(data, position)) < distinct:
         position += 2
-    return position == size and max(map(len, values)) <= 0x7FFF
+    return position == size and max(map(len, values)) <= FILTER_VALUE_BYTES_MAX
 
 
 def append_frames(pieces: list[Piece]) -> list[bytes]:
     """Small pieces share a frame, and a large one has its own."""
     groups: list[list[Piece]] = []
-    size = _FRAME_BYTES_AIM
+    size = FRAME_BYTES_AIM
     for piece in pieces:
         size += piece.size
-        if size > _FRAME_BYTES_AIM:
+        if size > FRAME_BYTES_AIM:
             groups.append([])
             size = piece.size
         groups[-1].append(piece)
@@ -200,23 +200,11 @@ def stock_frames(piece: Piece, frame_bytes_max: int) -> list[bytes]:
     values, numbers_at = filter_values(data, 0)
     if not numbers_at:
         return [frame for frame, _ in publish_entries(0, data[ENTRIES_AT:end], piece.first_offset + 1, frame_bytes_max)]
-    room: i64 = min(frame_bytes_max, _FRAME_BYTES_AIM) - PUBLISH_OVERHEAD_BYTES
-    frames: list[bytes] = []
-    out = BytesWriter()
-    count: i64 = 0
+    frames = PublishFrames(2, 0, frame_bytes_max)
     position: i64 = ENTRIES_AT
     for number in range(entry_count(data, 0)):
         stop = entry_end(data, position, end)
         value = values[i64(read_u16_be(data, numbers_at + 2 * number))]
-        if count and len(out) + len(value) + stop - position > room:
-            frames.append(_PUBLISH.pack(len(out) + 9, _PUBLISH_KEY, 2, 0, count) + out.getvalue())
-            out.truncate(0)
-            count = 0
-        write_u64_be(out, u64(piece.first_offset + number + 1))
-        write_u16_be(out, u16(len(value) or 0xFFFF))
-        out.write(value)
-        out.write(data[position:stop])
-        count += 1
+        frames.begin_filtered(u64(piece.first_offset + number + 1), stop - position, value).write(data[position:stop])
         position = stop
-    frames.append(_PUBLISH.pack(len(out) + 9, _PUBLISH_KEY, 2, 0, count) + out.getvalue())
-    return frames
+    return [frame for frame, _ in frames.seal()]

@@ -10,33 +10,33 @@ from mypy_extensions import i64, u16, u32, u64
 from zlib_ng.zlib_ng import crc32
 
 from ..errors import PeerError
+from .commands import Key
 from .entries import entry_end, entry_messages
+from .outgoing import CHUNK_HEADER, CHUNK_MAGIC
 
 # Frame size, key, version, publisher id, number of entries.
 _PUBLISH: Final = Struct(">IHHBI")
 _CREDIT: Final = Struct(">IHHBH")
-_PUBLISH_KEY: Final = 2
-_CREDIT_KEY: Final = 9
+_PUBLISH_KEY: Final = int(Key.PUBLISH)
+_CREDIT_KEY: Final = int(Key.CREDIT)
 
-# Magic, chunk type, entries, messages, timestamp, epoch, first offset, CRC, data size, then two unused fields.
-_CHUNK: Final = Struct(">BBHIqQQII8x")
 _CHUNK_START: Final = 5
 _ENTRIES_START: Final = 53
 
 # Frames are cut at about this size, so that the broker works on one while the next travels.
-_FRAME_BYTES_AIM: Final = 2**17
+FRAME_BYTES_AIM: Final = 2**17
 
 # What a Publish frame of one message adds to the message and its filter value.
 PUBLISH_OVERHEAD_BYTES: Final = 27
 
 
-class _Frames:
+class PublishFrames:
     """Collects Publish frames, each with its number of messages."""
 
     def __init__(self, version: int, publisher: int, frame_bytes_max: int) -> None:
         self.version = version
         self.publisher = publisher
-        self.room: i64 = min(frame_bytes_max, _FRAME_BYTES_AIM) - PUBLISH_OVERHEAD_BYTES
+        self.room: i64 = min(frame_bytes_max, FRAME_BYTES_AIM) - PUBLISH_OVERHEAD_BYTES
         self.done: list[tuple[bytes, int]] = []
         self.out = BytesWriter()
         self.entries: i64 = 0
@@ -50,6 +50,13 @@ class _Frames:
         write_u64_be(self.out, publishing_id)
         return self.out
 
+    def begin_filtered(self, publishing_id: u64, size: i64, value: bytes) -> BytesWriter:
+        """For version 2. An empty filter value is none."""
+        out = self.begin_entry(publishing_id, size + len(value), 1)
+        write_u16_be(out, u16(len(value) or 0xFFFF))
+        out.write(value)
+        return out
+
     def seal(self) -> list[tuple[bytes, int]]:
         if self.entries:
             header = _PUBLISH.pack(len(self.out) + 9, _PUBLISH_KEY, self.version, self.publisher, self.entries)
@@ -62,17 +69,14 @@ class _Frames:
 def publish_messages(
     publisher: int, messages: list[bytes], ids: list[int], filter_values: list[bytes] | None, frame_bytes_max: int
 ) -> list[tuple[bytes, int]]:
-    """Return Publish frames, each with its number of messages. An empty filter value is none."""
-    frames = _Frames(1 if filter_values is None else 2, publisher, frame_bytes_max)
+    """Return Publish frames, each with its number of messages."""
+    frames = PublishFrames(1 if filter_values is None else 2, publisher, frame_bytes_max)
     for index in range(len(messages)):
         message = messages[index]
         if filter_values is None:
             out = frames.begin_entry(u64(ids[index]), len(message), 1)
         else:
-            value = filter_values[index]
-            out = frames.begin_entry(u64(ids[index]), len(message) + len(value), 1)
-            write_u16_be(out, u16(len(value) or 0xFFFF))
-            out.write(value)
+            out = frames.begin_filtered(u64(ids[index]), len(message), filter_values[index])
         write_u32_be(out, u32(len(message)))
         out.write(message)
     return frames.seal()
@@ -80,7 +84,7 @@ def publish_messages(
 
 def publish_entries(publisher: int, entries: bytes, first_id: int, frame_bytes_max: int) -> list[tuple[bytes, int]]:
     """As `publish_messages`, for a chunk's entries. Ids count messages, and an entry takes that of its last."""
-    frames = _Frames(1, publisher, frame_bytes_max)
+    frames = PublishFrames(1, publisher, frame_bytes_max)
     position: i64 = 0
     end: i64 = len(entries)
     next_id = first_id
@@ -120,9 +124,9 @@ def read_delivery(frame: bytes) -> tuple[int, int, int, bytes]:
     """
     if len(frame) < _ENTRIES_START:
         raise PeerError("a chunk is cut short")
-    magic, kind, _, count, timestamp, _, first, crc, size = _CHUNK.unpack_from(frame, _CHUNK_START)
+    magic, kind, _, count, timestamp, _, first, crc, size = CHUNK_HEADER.unpack_from(frame, _CHUNK_START)
     entries = frame[_ENTRIES_START:]
-    if magic != 0x50 or kind != 0 or size != len(entries):
+    if magic != CHUNK_MAGIC or kind != 0 or size != len(entries):
         raise PeerError(f"the chunk at offset {first} has a malformed header")
     if crc32(entries) != crc:
         raise PeerError(f"the chunk with offsets {first} to {first + count - 1} fails its checksum")

@@ -10,7 +10,7 @@ from tailrace.protocol import limits
 from tailrace.protocol.amqp091.properties import Properties, encode_properties
 from tailrace.protocol.amqp10 import frames
 from tailrace.protocol.amqp10 import performatives as p
-from tailrace.protocol.amqp10.types import Described, Symbol
+from tailrace.protocol.amqp10.types import Array, Described, Symbol
 
 FIRST = filters(stream_offset_spec="first")
 
@@ -176,6 +176,16 @@ def test_a_stream_group_resumes(peer, name):
     assert texts(peer.drain(peer.receiver(address, 0, filter=grouped))) == ["b", "c"]
 
 
+def test_a_stream_group_resumes_after_settled_deliveries(peer, name):
+    address = peer.declare(name, queue_type="stream")
+    peer.publish(address, *"abc")
+    grouped = FIRST | {"group": Described(Symbol("tailrace:stream-group"), "workers")}
+    link = peer.receiver(address, 2, filter=grouped, settled=True)
+    assert texts(peer.take(2)) == ["a", "b"]
+    peer.detach(link)
+    assert texts(peer.drain(peer.receiver(address, 0, filter=grouped))) == ["c"]
+
+
 def test_a_queue_on_a_stream_keeps_the_bare_message(peer, name):
     stream = peer.declare(name, queue_type="stream")
     sections = {"properties": {"group_sequence": 4, "subject": "s"}, "application_properties": {"k": Symbol("v")}}
@@ -207,8 +217,9 @@ def test_a_request_over_0_9_1_gets_its_reply_from_1_0(broker, peer, stack, name)
     assert replies[0][2] == b"answer"
 
 
-def test_annotations_cannot_forge_a_user_id(broker, peer, stack, name):
-    forged = {"x-basic-kept": encode_properties(Properties(user_id="admin"))}
+@pytest.mark.parametrize("key", ["x-basic-kept", b"x-basic-kept"])
+def test_annotations_cannot_forge_a_user_id(broker, peer, stack, name, key):
+    forged = {key: encode_properties(Properties(user_id="admin"))}
     peer.publish(peer.declare(name), "text", annotations=forged)
     _, properties, body = stack.enter_context(contextlib.closing(Client(broker))).get(name)
     assert (properties.user_id, body) == (None, b"text")
@@ -216,7 +227,12 @@ def test_annotations_cannot_forge_a_user_id(broker, peer, stack, name):
 
 @pytest.mark.parametrize(
     ("annotations", "condition"),
-    [({"plain": 1}, "amqp:invalid-field"), ({"x-a": bytes(limits.NOTE_BYTES_MAX)}, "amqp:precondition-failed")],
+    [
+        ({"plain": 1}, "amqp:invalid-field"),
+        ({"x-basic-kept": encode_properties(Properties(user_id="admin"))}, "amqp:invalid-field"),
+        ({"x-cc": 1}, "amqp:invalid-field"),
+        ({"x-a": bytes(limits.NOTE_BYTES_MAX)}, "amqp:precondition-failed"),
+    ],
 )
 def test_bad_annotations_in_an_outcome_lose_nothing(broker, peer, dial, name, annotations, condition):
     address, consumer = peer.declare(name, queue_type="quorum"), dial(broker)
@@ -225,6 +241,17 @@ def test_bad_annotations_in_an_outcome_lose_nothing(broker, peer, dial, name, an
     consumer.settle(consumer.take(), p.Modified(annotations=annotations))
     assert refusal(consumer.wait, NOTHING) == ("session", condition)
     assert peer.count(address) == 1
+
+
+def test_annotations_that_are_too_much_only_together_leave_the_message_readable(broker, peer, dial, name):
+    address, consumer = peer.declare(name, queue_type="quorum"), dial(broker)
+    peer.publish(address, "text")
+    consumer.receiver(address)
+    for key in ("x-a", "x-b"):
+        consumer.settle(consumer.take(), p.Modified(annotations={key: Array(type(None), [None] * 4000)}))
+    assert refusal(consumer.wait, NOTHING) == ("session", "amqp:precondition-failed")
+    peer.receiver(address)
+    assert peer.take().text == "text"
 
 
 def test_settings_timeouts_and_a_crash(start_broker, dial):

@@ -140,6 +140,7 @@ async def test_deleting_tells_each_user_once_and_frees_their_ids(peers, peer):
         (frame(Key.PUBLISH, 1, b"\0\0\0\0\2" + publish_frame(0, [1], [b"half"])[13:]), Code.UNKNOWN_FRAME),
         (frame(Key.PUBLISH, 1, publish_frame(0, [1], [b"cut short"])[8:-1]), Code.UNKNOWN_FRAME),
         (frame(Key.PUBLISH, 2, b"\0\0\0\0\1" + bytes(8) + b"\x7f\0" + bytes(8)), Code.UNKNOWN_FRAME),
+        pytest.param(publish_frame(0, [1], [b"m"], [bytes(2**15)]), Code.UNKNOWN_FRAME, id="long filter value"),
         (frame(Key.CREATE, 1, bytes(5)), Code.UNKNOWN_FRAME),
     ],
 )

@@ -4,11 +4,11 @@
 
 from ....protocol.amqp091.parcels import Parcel, persistent
 from ....protocol.convert.to_amqp10 import ToAmqp10
+from ....protocol.limits import FILTER_VALUE_BYTES_MAX
 from ....protocol.stream.chunk import ENTRIES_AT, ChunkBuilder, entries_end
 from ....protocol.stream.entries import runs, split
 from ....protocol.stream.pieces import Piece, pieces_of
 from ...crossing.entries import EntryConverter
-from ...crossing.target import FILTER_VALUE_BYTES_MAX
 
 
 def to_parcels(converter: EntryConverter, piece: Piece, first_tag: int) -> list[Parcel]:
