@@ -209,6 +209,7 @@ class Leader:
                     await self._review.wait()
         finally:
             watchers.discard(self._view_changed)
+            self.close()  # Or a commit, which is shielded, could wait for ever.
 
     def _view_changed(self) -> None:
         current = self._registry.view.stores.get(self.number)

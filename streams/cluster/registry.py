@@ -114,7 +114,7 @@ class Registry:
                 await trio.sleep_forever()
             self._lapse = trio.CancelScope()
             self._problem = self._problem or "it was not renewed in time"
-            _logger.error("This node's lease has lapsed, so it serves no clients: %s.", self._problem)
+            _logger.warning("This node's lease has lapsed, so it serves no clients: %s.", self._problem)
             self.is_connected = False
             self.notify()
 

@@ -12,7 +12,8 @@ from collections import Counter
 
 import click
 
-from simulator.world import simulate
+from simulator.cluster.world import ClusterWorld
+from simulator.world import World, simulate
 
 SEED_CPU_SECONDS_MAX = 30
 
@@ -26,7 +27,8 @@ def spinning(*_):
 @click.option("--seeds", type=int, help="Stop after this many.")
 @click.option("--minutes", type=float, default=math.inf, help="Stop after this long.")
 @click.option("--failures", type=int, default=1, help="Stop after this many seeds have failed.")
-def main(first, seeds, minutes, failures):
+@click.option("--cluster", is_flag=True, help="Simulate a cluster, not single nodes.")
+def main(cluster, first, seeds, minutes, failures):
     first = random.randrange(10**9) if first is None else first
     deadline, counts, failed, done = time.monotonic() + 60 * minutes, Counter(), [], 0
     signal.signal(signal.SIGVTALRM, spinning)
@@ -35,7 +37,7 @@ def main(first, seeds, minutes, failures):
         for seed in itertools.islice(itertools.count(first), seeds):
             signal.setitimer(signal.ITIMER_VIRTUAL, SEED_CPU_SECONDS_MAX)
             try:
-                counts += simulate(seed).counts
+                counts += simulate(seed, ClusterWorld if cluster else World).counts
             except Exception:
                 traceback.print_exc()
                 failed.append(seed)

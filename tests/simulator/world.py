@@ -24,6 +24,8 @@ PATIENCE_SECONDS = 120
 
 
 class World:
+    make_target = "soak"
+
     def __init__(self, seed):
         self.seed = seed
         self.dice = Random(seed)
@@ -137,7 +139,7 @@ def simulate(seed, kind=World):
         assert not log.errors, log.errors[0]
     except Exception as error:
         error.add_note("\n".join(world.trace[-40:]))
-        error.add_note(f"Seed {seed} failed. Replay it with: make soak ARGS='--first {seed} --seeds 1'")
+        error.add_note(f"Seed {seed} failed. Replay it with: make {kind.make_target} ARGS='--first {seed} --seeds 1'")
         raise
     del world.counts[None]
     return world

@@ -30,9 +30,9 @@ class Cluster(contextlib.ExitStack):
     def __getitem__(self, name):
         return self.nodes[name]
 
-    def make(self, name, config=""):
+    def make(self, name, config="", arguments=()):
         """A node that has yet to start."""
-        arguments = f"--etcd={self.etcd_url}", f"--node={name}"
+        arguments = f"--etcd={self.etcd_url}", f"--node={name}", *arguments
         node = BrokerProcess(self.folder / name, *arguments, config=f"{self.config}\n{config}", **self.options)
         node.name, self.nodes[name] = name, node
         self.callback(self._end, node)
