@@ -7,10 +7,15 @@ VENV = .venv
 WHEEL_VENV = .venv-wheel
 SOURCES = $(shell find amqp_bridge protocol segments streams tools -type f ! -name '*.pyc') $(wildcard *.py)
 
-.PHONY: run test test-wheel check soak soak-kills soak-churn mutants fuzz bench link-kills rabbitmq clean
+export PATH := $(PATH):$(CURDIR)/.etcd/bin
+
+.PHONY: run cluster cluster-faults test test-wheel check soak soak-cluster soak-kills soak-churn mutants fuzz bench link-kills rabbitmq etcd clean
 
 run: $(VENV)/installed
 	$(VENV)/bin/tailrace serve $(ARGS)
+
+cluster: $(VENV)/installed etcd
+	$(VENV)/bin/tailrace cluster local $(ARGS)
 
 test: $(VENV)/installed-dev tests/node_modules
 	$(VENV)/bin/pytest $(ARGS)
@@ -37,6 +42,12 @@ link-kills: $(VENV)/installed-dev
 soak: $(VENV)/installed-dev
 	cd tests && ../$(VENV)/bin/python -m simulator $(ARGS)
 
+soak-cluster: $(VENV)/installed-dev
+	cd tests && ../$(VENV)/bin/python -m simulator --cluster $(or $(ARGS),--first 0 --seeds 2000)
+
+cluster-faults: $(VENV)/installed-dev etcd
+	cd tests && ../$(VENV)/bin/python -m soak.cluster $(or $(ARGS),--rounds 100 --resume-seconds 5)
+
 soak-kills soak-churn: $(VENV)/installed-dev
 	cd tests && ../$(VENV)/bin/python -m $(subst -,.,$@) $(ARGS)
 
@@ -46,6 +57,10 @@ mutants: $(VENV)/installed-dev
 fuzz: $(VENV)/installed-dev
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check --editable '.[fuzz]'
 	cd tests && ../$(VENV)/bin/python -m fuzz $(ARGS)
+
+# The system's etcd, if it has one.
+etcd:
+	command -v etcd >/dev/null || micromamba create --yes --quiet --prefix "$(CURDIR)/.etcd" --channel conda-forge etcd
 
 rabbitmq: .rabbitmq/bin/rabbitmq-server
 
@@ -75,4 +90,4 @@ tests/node_modules: tests/package.json
 	if command -v npm >/dev/null; then npm install --silent --no-package-lock --prefix tests && touch $@; fi
 
 clean:
-	rm -rf $(VENV) $(WHEEL_VENV) .rabbitmq tests/node_modules build dist *.egg-info .*_cache .hypothesis
+	rm -rf $(VENV) $(WHEEL_VENV) .etcd .rabbitmq tests/node_modules build dist *.egg-info .*_cache .hypothesis

@@ -14,7 +14,7 @@ from .servers import BrokerProcess
 
 
 def etcd_server(folder, *arguments):
-    require("etcd", "install Debian's etcd-server, or conda-forge's etcd")
+    require("etcd", "run `make etcd`, which needs micromamba")
     return EtcdProcess(folder, *arguments)
 
 

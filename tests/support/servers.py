@@ -37,14 +37,15 @@ rabbitmq_federation, rabbitmq_federation_management, rabbitmq_consistent_hash_ex
 
 
 @contextlib.contextmanager
-def rabbitmq_server(config="", private=False):
+def rabbitmq_server(config="", private=False, joins=None):
     """A real RabbitMQ on free loopback ports, with `config` added to its rabbitmq.conf.
 
     Unless it has a `config` or is `private`, RABBITMQ_PEER_PORTS=STREAM,AMQP,HTTP names one that is already running on
     this machine instead. One that is started here has a `pid`, and the `environment` to run `rabbitmqctl` in.
+    `joins` is another of those, whose cluster it enters.
     """
     names = ("stream", "amqp", "http")
-    if not (config or private) and (running := os.environ.get("RABBITMQ_PEER_PORTS")):
+    if not (config or private or joins) and (running := os.environ.get("RABBITMQ_PEER_PORTS")):
         yield Addresses(dict(zip(names, map(int, running.split(",")), strict=True)))
         return
     home = Path(os.environ.get("RABBITMQ_PEER_HOME") or TESTS.parent / ".rabbitmq")
@@ -53,6 +54,9 @@ def rabbitmq_server(config="", private=False):
         pytest.skip("RabbitMQ is missing: run `make rabbitmq`, which needs micromamba")
     *ports, distribution_port, epmd_port = free_ports(5)
     server = Addresses(dict(zip(names, ports, strict=True)))
+    if joins:
+        config += "cluster_formation.peer_discovery_backend = classic_config\n"
+        config += "cluster_formation.classic_config.nodes.1 = peer@localhost\n"
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "rabbitmq.conf").write_text(RABBITMQ_CONFIG.format(**server.ports) + config)
         Path(folder, "plugins").write_text(RABBITMQ_PLUGINS)
@@ -71,9 +75,12 @@ def rabbitmq_server(config="", private=False):
             "RABBITMQ_LOG_BASE": f"{folder}/logs",
             "RABBITMQ_PID_FILE": f"{folder}/pid",
         }
+        if joins:  # The home folder has the cookie.
+            env |= {key: joins.environment[key] for key in ("HOME", "ERL_EPMD_PORT")}
+            env["RABBITMQ_NODENAME"] = f"peer{distribution_port}@localhost"
         # Left to itself, Erlang starts its port mapper as a daemon that outlives the node.
         with (
-            serving(["epmd"], [epmd_port], f"{folder}/log", env=env),
+            contextlib.nullcontext() if joins else serving(["epmd"], [epmd_port], f"{folder}/log", env=env),
             serving(["rabbitmq-server"], ports, f"{folder}/log", env=env),
         ):
             server.pid = int(Path(folder, "pid").read_text())
