@@ -8,12 +8,14 @@ import socket
 import ssl
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
+from typing import Any
 
 import trio
 
 from .. import __version__
 from ..segments.disk import LocalDisk
 from ..streams.broker import Broker
+from ..streams.cluster import steering
 from ..streams.cluster.errors import PeerLostError
 from ..streams.cluster.etcd import Etcd
 from ..streams.cluster.membership import Membership, open_membership
@@ -108,6 +110,9 @@ class MemberNode:
 
     def brokers(self) -> list[Broker]:
         return [keeper.broker for keeper in self.membership.keepers.values() if keeper.broker]
+
+    def describe(self) -> dict[str, Any]:
+        return steering.describe(self.membership.registry.view, self.membership.site.cluster.quorum)
 
     def http_url(self, has_tls: bool) -> str | None:
         return http_url_of(self._premises.listeners, has_tls)

@@ -1,7 +1,6 @@
 """Three nodes beside three of RabbitMQ, all on this machine. Every stream and queue has three replicas."""
 
 import contextlib
-
 import time
 
 import pika

@@ -116,6 +116,7 @@ const scenarios = {
     assert.equal(new Set(found.map(({ partition }) => partition)).size, 3)
     assert.equal(new Set(found.map(({ n, partition }) => `${n % 10} ${partition}`)).size, 10, "a key keeps its partition")
     await clients.pop().close()
+    await publisher.close() // If it is told of the deletion first, this client closes twice and waits for two answers.
     await client.deleteSuperStream({ streamName: superStream })
   },
 }

@@ -155,9 +155,9 @@ def test_a_stream_in_another_store_does_all_that_a_near_one_does(follower, api, 
         client.wait(lambda: len(inbox) == 3)
         assert bodies(inbox) == ["one", "two", "three"]
     ends = {"src-uri": "rabbitmq-stream://", "dest-uri": "rabbitmq-stream://"}
-    api.put(f"parameters/shovel/%2F/{name}", {"value": {**ends, "src-stream": far, "dest-stream": f"{name}-copy"}})
+    api.put(f"parameters/shovel/%2F/{name}-link", {"value": {**ends, "src-stream": far, "dest-stream": f"{name}-copy"}})
     eventually(lambda: api.http.get(f"streams/%2F/{name}-copy").json().get("messages") == 3)
-    api.delete(f"parameters/shovel/%2F/{name}")
+    api.delete(f"parameters/shovel/%2F/{name}-link")
     api.post(f"streams/%2F/{far}/truncate", {"before": 2})
     assert api.bodies("%2F", far) == ["three"]
     assert b"other stores" in cli("backup", follower.data_dir.parent / "backup", *uri, status=1).stderr

@@ -80,6 +80,12 @@ class Client:
         with contextlib.suppress(pika.exceptions.AMQPConnectionError):
             self.connection.close()
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.close()
+
 
 class Wire:
     """Sends frames as it is told to. Channel 1 is open unless `handshake` is false."""

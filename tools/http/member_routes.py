@@ -89,7 +89,7 @@ def _back_up(handler: _Handler, call: Call) -> object:
 
 async def _show(call: Call) -> Json:
     reports, settings = await _member(call).reports(), _settings(call)
-    shown, contents = steering.describe(_registry(call).view, settings.quorum), contents_of(call)
+    shown, contents = _member(call).describe(), contents_of(call)
     for node in shown["nodes"]:
         if (report := reports.get(node["name"])) is not None:
             node |= _usage(report) | {"alarms": _alarms(report)}

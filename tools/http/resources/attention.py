@@ -9,7 +9,6 @@ from ....amqp_bridge.links.federation.base import FEDERATION
 from ....amqp_bridge.links.mirror import MIRROR
 from ....amqp_bridge.links.shovel import SHOVEL
 from ....amqp_bridge.queues.queue import Queue
-from ....streams.cluster import steering
 from ...damage.owners import known_damage
 from ..call import Call, Json
 from ..routes import SEE, listings
@@ -36,8 +35,7 @@ def _alarms(call: Call) -> Iterator[Json]:
 def _cluster(call: Call) -> Iterator[Json]:
     if call.api.member is None or not call.user.has_tag("monitoring"):
         return
-    membership = call.api.member.membership
-    found = steering.describe(membership.registry.view, membership.site.cluster.quorum)
+    found = call.api.member.describe()
     for store in found["stores"]:
         if store["state"] == "unavailable":
             remedy = f"Start the nodes that were in sync: {', '.join(store['in_sync'])}."
