@@ -34,7 +34,7 @@ def fuzz(name, seconds):
         done = subprocess.run([sys.executable, "-m", "fuzz.run", name, str(seconds), corpus], capture_output=True)
     print(done.stdout.decode(errors="replace"), end="", flush=True)
     if done.returncode:
-        print(f"{name} FAILED", *done.stderr.decode(errors="replace").splitlines()[-20:], sep="\n", flush=True)
+        print(f"{name} FAILED", *done.stderr.decode(errors="replace").splitlines()[-3:], sep="\n", flush=True)
     return not done.returncode
 
 

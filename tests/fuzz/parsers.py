@@ -11,6 +11,7 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
+from crc32c import crc32c
 from librt.strings import BytesWriter
 
 from support.faulty_disk import FaultyDisk
@@ -366,7 +367,9 @@ def records(data):
     disk.put(segment.path, data)
     segment.next_offset, segment.flushed = len(RECORDS), len(data)
     for found in (split_records(1, data), Salvage(disk, segment).records()):
-        assert all(record.data == RECORDS[record.first_offset].data for record in found)
+        for record in found:  # atheris learns checksums from comparisons, so it can forge a record.
+            assert record.data in data
+            assert crc32c(record.data[4:], 1) == int.from_bytes(record.data[:4], "little")
 
 
 @cache
