@@ -1,20 +1,20 @@
 """Sends messages and reads them back, as a user of each library would: clients.py CLIENT URI NAME COUNT."""
 
 import asyncio
+import signal
 import sys
-import threading
 from urllib.parse import urlsplit
 
 BODY = b"x" * 100
 BATCH = 100
 
 
-def pika(uri, name, count, confirmed=False):
+def pika(uri, name, count, confirmed=False, kind="classic"):
     import pika
 
     with pika.BlockingConnection(pika.URLParameters(uri)) as connection:
         channel = connection.channel()
-        channel.queue_declare(name, durable=True)
+        channel.queue_declare(name, durable=True, arguments={"x-queue-type": kind})
         if confirmed:
             channel.confirm_delivery()
         for _ in range(count):
@@ -28,6 +28,10 @@ def pika(uri, name, count, confirmed=False):
 
 def pika_confirmed(uri, name, count):
     pika(uri, name, count, confirmed=True)
+
+
+def pika_confirmed_quorum(uri, name, count):
+    pika(uri, name, count, confirmed=True, kind="quorum")
 
 
 async def aio_pika(uri, name, count):
@@ -86,21 +90,18 @@ async def rbfly(uri, name, count):
 
 def celery(uri, name, count):
     from celery import Celery
-    from celery.contrib.testing.worker import start_worker
 
     app = Celery(broker=uri)
     app.conf.update(task_default_queue=name, task_acks_late=True, worker_enable_remote_control=False)
-    done = threading.Semaphore(0)
 
     @app.task(name="work")
-    def work(text):
-        done.release()
+    def work(text, is_last):
+        if is_last:
+            signal.raise_signal(signal.SIGTERM)  # The worker finishes what it has, and stops.
 
-    for _ in range(count):
-        work.delay(BODY.decode())
-    with start_worker(app, perform_ping_check=False):
-        for _ in range(count):
-            done.acquire()
+    for number in range(count):
+        work.delay(BODY.decode(), number == count - 1)
+    app.worker_main(["--quiet", "worker", "--pool=solo", "--without-mingle", "--without-gossip"])
 
 
 if __name__ == "__main__":

@@ -223,9 +223,10 @@ static void s_absorb(Conn *c, int count_bytes) {
         if (key == 3) c->seen += get(f + 9, 4);
         if (key != 8) continue;
         u8 *chunk = f + (get(f + 6, 2) == 1 ? 9 : 17);
-        if (c->seen && get(chunk + 24, 8) != c->last_tag) die("a gap or a repeat in delivered offsets");
+        u64 first = get(chunk + 24, 8);  // In RabbitMQ, the positions that groups store take offsets too.
+        if (c->seen && (*c->group ? first < c->last_tag : first != c->last_tag)) die("a gap or a repeat in delivered offsets");
         c->seen += get(chunk + 4, 4);
-        c->last_tag = get(chunk + 24, 8) + get(chunk + 4, 4);
+        c->last_tag = first + get(chunk + 4, 4);
         if (count_bytes) body_bytes += get(chunk + 36, 4);
         size_t at = s_begin(&c->out, 9); put(&c->out, 1, 0); put(&c->out, 2, 1); s_end(&c->out, at);
         if (*c->group) s_store(c, c->last_tag - 1);

@@ -15,6 +15,7 @@ AREA = "Real clients"
 CLIENTS = {
     "pika": 100,
     "pika-confirmed": 30,
+    "pika-confirmed-quorum": 20,
     "aio-pika": 50,
     "amqplib": 300,
     "celery": 15,
@@ -28,9 +29,8 @@ def run(client, server, name, count):
         run_node(HERE / "amqplib.js", server.amqp_uri, name, count)
     else:
         uri = server.stream_uri if client in ("rstream", "rbfly") else server.amqp_uri
-        subprocess.run(
-            [sys.executable, "-P", "-Wignore", HERE / "clients.py", client, uri, name, str(count)], check=True
-        )
+        command = [sys.executable, "-P", "-Wignore", HERE / "clients.py", client, uri, name, str(count)]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
 
 def measure(client, bench):
@@ -42,5 +42,11 @@ def measure(client, bench):
     return *costs, dict(zip(["messages a second here", "there"], rates, strict=True))
 
 
+# Each message waits for a sync of its own, which RabbitMQ makes only for a quorum queue. So that row has the target.
+REFERENCES = {
+    "pika-confirmed": (0, "RabbitMQ's classic queue, which does not sync"),
+    "pika-confirmed-quorum": (2, "RabbitMQ's quorum queue"),
+}
 for library in CLIENTS:
-    row(f"client-{library}", 2, "µs")(functools.partial(measure, library))
+    target, against = REFERENCES.get(library, (2, "RabbitMQ"))
+    row(f"client-{library}", target, "µs", against)(functools.partial(measure, library))
