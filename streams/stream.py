@@ -238,6 +238,11 @@ def streams_of(vhost: VirtualHost) -> list[Stream]:
     return [each for each in vhost.destinations.values() if isinstance(each, Stream)]
 
 
+def stored_arguments(arguments: tables.Table) -> bytes:
+    """Raises `PeerError` if they do not fit a field table."""
+    return tables.encode_table({**arguments, "x-queue-type": KIND})
+
+
 def create_stream(
     vhost: VirtualHost, name: str, arguments: tables.Table, first_offset: int | None = None, is_local: bool = False
 ) -> Stream:
@@ -245,7 +250,7 @@ def create_stream(
     check_arguments(describe("queue", name, vhost.name), arguments)
     vhost.require_vacancy(name)
     vhost.require_replicas(arguments.get("x-initial-cluster-size"))
-    encoded = tables.encode_table({**arguments, "x-queue-type": KIND})
+    encoded = stored_arguments(arguments)
     commits, store = vhost.commits, 0
     if commits.directory is not None and first_offset is None:
         store = commits.directory.place(arguments, is_local)

@@ -2,18 +2,20 @@
 
 from typing import Final
 
-from ..protocol.amqp091.tables import Table, Value
+from ..protocol.amqp091.tables import Table
 from .ages import parse_max_age
 from .equivalence import require_equivalent
 from .errors import PreconditionFailedError
+from .policy_keys import POLICY_KEYS, integer, one_of
 
-_INTEGER_RANGES: Final = {
-    "x-max-length-bytes": (0, 2**63 - 1),
-    "x-stream-max-segment-size-bytes": (1, 3_000_000_000),
-    "x-initial-cluster-size": (1, 2**63 - 1),
-    "x-stream-filter-size-bytes": (16, 255),
+_INTEGERS: Final = {
+    "x-max-length-bytes": POLICY_KEYS["max-length-bytes"].check,
+    "x-stream-max-segment-size-bytes": POLICY_KEYS["stream-max-segment-size-bytes"].check,
+    "x-initial-cluster-size": integer(1),
+    "x-stream-filter-size-bytes": integer(16, 255),
 }
-_LOCATORS: Final = ("client-local", "balanced", "random", "least-leaders", "min-masters")
+LOCATOR: Final = one_of("client-local", "balanced", "random", "least-leaders", "min-masters")
+_CHECKS: Final = {**_INTEGERS, "x-max-age": parse_max_age, "x-queue-leader-locator": LOCATOR}
 _COMPARED: Final = (
     "x-max-length-bytes",
     "x-max-age",
@@ -27,7 +29,7 @@ def from_stream_protocol(given: dict[str, str]) -> Table:
     """Create's map as queue arguments. Unknown keys are left out, as on RabbitMQ."""
     arguments: Table = {}
     for key, text in given.items():
-        if (name := f"x-{key}") in _INTEGER_RANGES:
+        if (name := f"x-{key}") in _INTEGERS:
             arguments[name] = int(text) if text.isascii() and text.isdecimal() and len(text) < 20 else text
         elif name in _COMPARED:
             arguments[name] = text
@@ -37,20 +39,10 @@ def from_stream_protocol(given: dict[str, str]) -> Table:
 def check_arguments(subject: str, arguments: Table) -> None:
     for key, value in arguments.items():
         try:
-            _check(key, value)
+            if key in _CHECKS:
+                _CHECKS[key](value)
         except PreconditionFailedError as error:
             raise PreconditionFailedError(f"invalid arg '{key}' for {subject}: {error}") from None
-
-
-def _check(key: str, value: Value) -> None:
-    if key in _INTEGER_RANGES:
-        low, high = _INTEGER_RANGES[key]
-        if not isinstance(value, int) or isinstance(value, bool) or not low <= value <= high:
-            raise PreconditionFailedError(f"{value!r} is not a whole number from {low} to {high}")
-    elif key == "x-max-age":
-        parse_max_age(value)
-    elif key == "x-queue-leader-locator" and value not in _LOCATORS:
-        raise PreconditionFailedError(f"{value!r} is not one of {', '.join(_LOCATORS)}")
 
 
 def require_same_arguments(subject: str, received: Table, current: Table) -> None:

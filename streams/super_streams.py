@@ -9,7 +9,7 @@ from .access import Access, Right, User
 from .equivalence import describe, require_name
 from .errors import AlreadyExistsError, PreconditionFailedError
 from .routing import Binding
-from .stream import Stream, create_stream
+from .stream import Stream, create_stream, stored_arguments
 from .stream_arguments import check_arguments
 from .vhost import VirtualHost
 
@@ -42,12 +42,14 @@ def create_super_stream(vhost: VirtualHost, name: str, streams: list[str], keys:
     if name in vhost.router.exchanges:
         raise AlreadyExistsError(f"{describe('exchange', name, vhost.name)} already exists")
     check_arguments(describe("super stream", name, vhost.name), arguments)
+    arguments = {"x-queue-leader-locator": "balanced", **arguments}
+    stored_arguments(arguments)
     for stream in streams:
         vhost.require_vacancy(stream, count=len(streams))
     vhost.require_replicas(arguments.get("x-initial-cluster-size"))
     vhost.router.declare_exchange(name, "direct", arguments={MARK: True})
     for order, (stream, key) in enumerate(zip(streams, keys, strict=True)):
-        create_stream(vhost, stream, {"x-queue-leader-locator": "balanced", **arguments})
+        create_stream(vhost, stream, arguments)
         vhost.router.bind(name, stream, key, {_ORDER: order})
 
 

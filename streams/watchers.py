@@ -1,9 +1,6 @@
 """Callbacks that hear of a change."""
 
 from collections.abc import Callable
-from typing import ParamSpec
-
-P = ParamSpec("P")
 
 
 class Watchers[**P]:

@@ -6,11 +6,10 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from ...protocol.amqp10 import message as amqp10
 from ...protocol.convert.to_amqp091 import ToAmqp091
-from ...protocol.errors import PeerError
+from ...protocol.stream.bodies import unpack_or_mark
 from ...protocol.stream.chunk import ENTRIES_AT, Stretch, entries_end, matching
-from ...protocol.stream.entries import SUB_BATCH, entry_end, join, unpack
+from ...protocol.stream.entries import SUB_BATCH, entry_end
 from ...segments.record import PAYLOAD_AT, Record
 from ..message import DIED, Message, StreamMessage
 
@@ -37,7 +36,7 @@ class Entries:
         end = entries_end(data, PAYLOAD_AT)
         stretches = [Stretch(0, record.count, start, end)] if wanted is None else matching(data, PAYLOAD_AT, wanted)
         if stretches and data[start] >= SUB_BATCH:
-            data = _unpacked(data, start, end, record.count)
+            data = unpack_or_mark(data, start, end)
             stretches = [Stretch(0, record.count, 0, len(data))]
         self.scanned_bytes = len(data)
         self._take(data, stretches, record.first_offset, offset)
@@ -59,18 +58,6 @@ class Entries:
                     self.entries.append(data[position + 4 : end])
                 offset += 1
                 position = end
-
-
-def _unpacked(data: bytes, start: int, end: int, count: int) -> bytes:
-    """Sub-batches are stored unchecked. A bad one must neither vanish nor stop every reader, so it is marked."""
-    try:
-        return unpack(data, start, end)
-    except PeerError as error:
-        mark: dict[object, object] = {"x-unreadable": str(error)}
-        first, rest = [
-            amqp10.encode_message(amqp10.Message([body], annotations=mark)) for body in (data[start:end], b"")
-        ]
-        return join([first] + [rest] * (count - 1))
 
 
 class EntryConverter:

@@ -1,5 +1,6 @@
 """One try at running a link: its connections and tasks, which all end together at the first failure."""
 
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 
@@ -11,11 +12,16 @@ from ...protocol.stream import commands as c
 from ...protocol.stream.extension import AMQP_PREFIX
 from ...streams.client.connection import Connection
 from ...streams.client.dialer import Dialer
+from ...streams.client.duplex import Duplex
 from ...streams.client.errors import ClientError, ConnectionLostError, StreamNotFoundError, check
 from ...streams.client.tasks import Signal, background
+from ...streams.errors import BrokerError
 from .address import Address
 from .amqp.connection import AmqpClient
 from .dial import Dial
+from .errors import LinkError
+
+_logger = logging.getLogger(__name__)
 
 
 class Attempt:
@@ -23,7 +29,7 @@ class Attempt:
         self.nursery = nursery
         self.changed = Signal()
         self.failure: ClientError | None = None
-        self.clients: list[Connection | AmqpClient] = []
+        self.clients: list[Duplex] = []
         self._dial = dial
         self._name = name
         self._setter = setter
@@ -81,7 +87,7 @@ class Attempt:
             return client
         raise ConnectionLostError(f"{address.title} did not answer within {seconds:g} seconds.")
 
-    def _watch[Client: (Connection, AmqpClient)](self, client: Client) -> Client:
+    def _watch[Client: Duplex](self, client: Client) -> Client:
         if client.failure:
             raise client.failure
         client.on_failure = lambda: self.fail(client.failure)
@@ -102,8 +108,8 @@ class _LinkDialer(Dialer):
 async def run_attempt(
     dial: Dial, name: str, setter: str | None, number: int, work: Callable[[Attempt], Awaitable[object]]
 ) -> None:
-    """Run `work`, and close its connections. Raises the `ClientError` that ended it, if one did."""
-    async with _worded(), background() as nursery:
+    """Run `work`, and close its connections. Whatever ends it early is raised as a `ClientError`."""
+    async with _worded(name), background() as nursery:
         attempt = Attempt(nursery, dial, name, setter, number)
         try:
             await work(attempt)
@@ -116,8 +122,15 @@ async def run_attempt(
 
 
 @asynccontextmanager
-async def _worded() -> AsyncIterator[None]:
+async def _worded(name: str) -> AsyncIterator[None]:
     try:
         yield
     except OSError as error:  # Out of descriptors, say.
         raise ConnectionLostError(f"Cannot open a connection: {error.strerror or error}.") from None
+    except ClientError:
+        raise
+    except BrokerError as error:
+        raise LinkError(str(error)) from None
+    except Exception:  # What another broker sends must not be able to stop this one.
+        _logger.exception("%s failed.", name)
+        raise LinkError("An internal error; see the broker's log.") from None

@@ -8,7 +8,6 @@ import trio
 
 from ...streams.client.errors import ClientError
 from ...streams.cursor import Cursor
-from ...streams.errors import BrokerError
 from ...streams.stream import Stream
 from ..queues.queue import Queue
 from .address import Address
@@ -195,13 +194,10 @@ class Link:
         self.attempts += 1
         try:
             await run_attempt(self.site.dial, f"Tailrace {self.title}", self.setter, self.attempts - 1, self._work)
-        except (ClientError, BrokerError) as error:
+        except ClientError as error:
             if str(error) != str(self._failure) and not self.is_stopping:
                 _logger.warning("The %s in virtual host %r is down. %s", self.title, self.site.vhost.name, error)
             self._failure = error.with_traceback(None)
-        except Exception:  # What another broker sends must not be able to stop this one.
-            _logger.exception("The %s in virtual host %r failed.", self.title, self.site.vhost.name)
-            self._failure = ClientError("An internal error; see the broker's log.")
         finally:
             self._attempt = None
             self.note_stopped()

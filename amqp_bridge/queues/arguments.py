@@ -8,6 +8,7 @@ from ...streams.ages import parse_max_age
 from ...streams.equivalence import require_equivalent
 from ...streams.errors import PreconditionFailedError
 from ...streams.policy_keys import DESTINATIONS, POLICY_KEYS, QUEUES, integer, one_of, short_text
+from ...streams.stream_arguments import LOCATOR
 
 CLASSIC: Final = "classic"
 QUORUM: Final = "quorum"
@@ -15,7 +16,6 @@ SOURCE_STREAM: Final = "x-source-stream"
 
 _CLASSIC: Final = frozenset({CLASSIC})
 _QUORUM: Final = frozenset({QUORUM})
-_LOCATOR: Final = one_of("client-local", "balanced", "random", "least-leaders", "min-masters")
 
 
 def _boolean(value: Value) -> None:
@@ -26,11 +26,11 @@ def _boolean(value: Value) -> None:
 _ARGUMENTS: Final[dict[str, tuple[Callable[[Value], object], frozenset[str]]]] = {
     **{f"x-{key}": (rule.check, rule.kinds) for key, rule in POLICY_KEYS.items() if "exchange" not in rule.kinds},
     "x-single-active-consumer": (_boolean, QUEUES),
-    "x-queue-leader-locator": (_LOCATOR, DESTINATIONS),
+    "x-queue-leader-locator": (LOCATOR, DESTINATIONS),
     "x-max-priority": (integer(0, 255), _CLASSIC),
     "x-queue-mode": (one_of("default", "lazy"), _CLASSIC),
     "x-queue-version": (one_of(1, 2), _CLASSIC),
-    "x-queue-master-locator": (_LOCATOR, _CLASSIC),
+    "x-queue-master-locator": (LOCATOR, _CLASSIC),
     "x-quorum-initial-group-size": (integer(1), _QUORUM),
     "x-max-in-memory-length": (integer(0), _QUORUM),
     "x-max-in-memory-bytes": (integer(0), _QUORUM),

@@ -8,8 +8,10 @@ from librt.strings import BytesWriter
 from mypy_extensions import i64
 
 from ..amqp10.codec import BINARY8, STRING8, WIDE, content_start, value_end
+from ..amqp10.message import Message, encode_message
 from ..amqp10.sections import DATA, Sections, write_data
-from .entries import entry_end
+from ..errors import PeerError
+from .entries import entry_end, entry_messages, join, unpack
 
 # Where a message repeats its filter value, which the Stream protocol does not deliver.
 FILTER_VALUE_KEY: Final = "x-stream-filter-value"
@@ -24,6 +26,20 @@ def wrap_bodies(bodies: list[bytes]) -> list[bytes]:
         write_data(out, body)
         messages.append(out.getvalue())
     return messages
+
+
+def unpack_or_mark(data: bytes, start: i64, end: i64) -> bytes:
+    """Return the run inside the sub-batch `data[start:end]`.
+
+    Sub-batches are stored unchecked. A bad one must neither vanish nor stop every reader, so it becomes one marked
+    message for each of its offsets, and the first holds its bytes.
+    """
+    try:
+        return unpack(data, start, end)
+    except PeerError as error:
+        mark: dict[object, object] = {"x-unreadable": str(error)}
+        first, rest = [encode_message(Message([body], annotations=mark)) for body in (data[start:end], b"")]
+        return join([first] + [rest] * (entry_messages(data, start) - 1))
 
 
 def plain_body_start(data: bytes, start: i64, end: i64) -> i64:

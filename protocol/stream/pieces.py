@@ -18,6 +18,7 @@ from ..amqp10.sections import Sections
 from ..convert.layout import X_FILTER_VALUE
 from ..errors import PeerError
 from ..limits import FILTER_VALUE_BYTES_MAX
+from .bodies import unpack_or_mark
 from .chunk import ENTRIES_AT, ChunkBuilder, entries_crc, entries_end, entry_count, filter_values
 from .commands import Key
 from .entries import SUB_BATCH, entry_end, entry_messages, select
@@ -26,6 +27,7 @@ from .transfer import FRAME_BYTES_AIM, PublishFrames, publish_entries
 LINK_VERSION: Final = 0x7000
 PAUSED: Final = 1
 COMPRESSED: Final = 2
+OFFSET_MAX: Final = 2**62
 APPEND_OVERHEAD_BYTES: Final = 32
 
 _PIECE: Final = struct.Struct(">QqII")
@@ -80,6 +82,12 @@ def _named_value(sections: Sections, data: bytes, start: i64, end: i64) -> bytes
     return value.encode(errors="replace")[:FILTER_VALUE_BYTES_MAX] if isinstance(value, str) else b""
 
 
+def run_of(piece: Piece) -> bytes:
+    """Its messages as simple entries."""
+    data, end = piece.payload, entries_end(piece.payload, 0)
+    return unpack_or_mark(data, ENTRIES_AT, end) if data[ENTRIES_AT] >= SUB_BATCH else data[ENTRIES_AT:end]
+
+
 def cut(piece: Piece, first_offset: int, next_offset: int) -> list[Piece]:
     """The part of a piece that lies in a range of offsets."""
     first: i64 = max(first_offset - piece.first_offset, 0)
@@ -92,7 +100,7 @@ def cut(piece: Piece, first_offset: int, next_offset: int) -> list[Piece]:
     position: i64 = ENTRIES_AT
     end = entries_end(data, 0)
     if data[position] >= SUB_BATCH:
-        return from_entries(piece.first_offset + first, piece.timestamp, select(data[position:end], first, last))
+        return from_entries(piece.first_offset + first, piece.timestamp, select(run_of(piece), first, last))
     builder = ChunkBuilder()
     values, numbers_at = filter_values(data, 0)
     for number in range(last):
@@ -118,7 +126,7 @@ def split_pieces(data: bytes, position: int, end: int) -> list[Piece]:
     while position + _PIECE.size <= end:
         first_offset, timestamp, count, size = _PIECE.unpack_from(data, position)
         position += _PIECE.size + size
-        if position > end or first_offset >= 2**62 or size < ENTRIES_AT + 4:
+        if position > end or first_offset >= OFFSET_MAX or size < ENTRIES_AT + 4:
             raise PeerError("a piece has an impossible size or offset")
         pieces.append(Piece(first_offset, count, timestamp, data[position - size : position]))
     if position != end:

@@ -12,9 +12,10 @@ from ...protocol.stream import commands as c
 from ...protocol.stream.commands import Code
 from ..position import PositionLike, parse_position
 from . import offsets
-from .connection import GOODBYE_SECONDS, Connection
+from .connection import Connection
 from .consumer import Consumer
 from .dialer import Dialer
+from .duplex import GOODBYE_SECONDS
 from .errors import ClientError, NotInStreamError, RefusedError, UriError, check
 from .member import Member
 from .producer import WINDOW_BYTES_DEFAULT, Producer, SuperProducer

@@ -1,7 +1,6 @@
 """One connection to a broker: frames, requests and heartbeats. It does not reconnect."""
 
 import math
-import os
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,38 +15,28 @@ from ...protocol.stream import commands as c
 from ...protocol.stream.codec import decode_from_server, encode
 from ...protocol.stream.commands import Code, Key
 from ...protocol.stream.transfer import highest_confirmed
+from .duplex import GOODBYE_SECONDS, Duplex, failure_reason
 from .errors import ClientError, ConnectionLostError, DamagedError, RefusedError
-from .tasks import Signal
 from .uri import Uri
 
 REQUEST_SECONDS: Final = 60.0
-GOODBYE_SECONDS: Final = 2.0
-_RECEIVE_BYTES: Final = 2**18
 
 
-class Connection(trio.abc.AsyncResource):
-    """Once `failure` is set the connection is dead, and whatever waits on it raises that error."""
-
+class Connection(Duplex):
     def __init__(self, uri: Uri, stream: trio.abc.Stream) -> None:
+        super().__init__(stream, encode(c.Heartbeat()))
         self.uri = uri
         self.properties: dict[str, str] = {}
         self.advertised = ("", 0)
         self.frame_bytes_max = 0
-        self.failure: ClientError | None = None
-        self.changed = Signal()
         self.on_confirm: Callable[[int], None] | None = None
         self.on_command: Callable[[c.Command], None] | None = None
-        self.on_failure: Callable[[], None] | None = None
         self.deliveries: dict[int, Callable[[bytes], None]] = {}
-        self._stream = stream
-        self._scope = trio.CancelScope()
-        self._outbox: list[bytes] = []
-        self._writable = Signal()
         self._answers: dict[int, c.Command | None] = {}
         self._correlation_id = 0
         self._offer: c.Tune | None = None
-        self._heartbeat_seconds = math.inf
-        self._paused = False
+        self._parts: list[bytes | bytearray] = []
+        self._missing_bytes = 4
 
     @property
     def is_tailrace(self) -> bool:
@@ -57,12 +46,6 @@ class Connection(trio.abc.AsyncResource):
     def version(self) -> tuple[int, ...]:
         """The RabbitMQ release that the broker is, or stands in for."""
         return tuple(int(part) for part in self.properties.get("version", "").split(".")[:2] if part.isdecimal())
-
-    def send(self, frame: bytes) -> None:
-        """Queue a frame. The caller bounds how much it queues."""
-        if self.failure is None:
-            self._outbox.append(frame)
-            self._writable.notify()
 
     def tell(self, command: c.Command) -> None:
         try:
@@ -90,75 +73,28 @@ class Connection(trio.abc.AsyncResource):
             raise self.lose(f"it did not answer {type(request).__name__}")
         return answer
 
-    def pause(self, paused: bool) -> None:
-        """Stop or resume reading. It goes on regardless while a request waits for its response."""
-        if paused != self._paused:
-            self._paused = paused
-            self.changed.notify()
-
-    def fail(self, error: ClientError) -> ClientError:
-        """End the connection, and return the first reason given for that."""
-        if self.failure is None:
-            self.failure = error
-            self._outbox.clear()
-            self._scope.cancel()
-            self.changed.notify()
-            if self.on_failure:
-                self.on_failure()
-        return self.failure
-
     def lose(self, reason: str) -> ClientError:
         return self.fail(ConnectionLostError(f"Lost the connection to the broker at {self.uri.address}: {reason}."))
 
     async def aclose(self) -> None:
         with trio.move_on_after(GOODBYE_SECONDS, shield=True), suppress(ClientError):
             await self.ask(c.Close(0, Code.OK, "OK"), c.Status)
-        self.lose("this client closed it")
+        self.lose("this end closed the connection")
 
-    async def run(self) -> None:
-        try:
-            with self._scope:
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._write)
-                    await self._read()
-        finally:
-            self.lose("this client closed it")
-            await trio.aclose_forcefully(self._stream)
+    def _may_read(self) -> bool:
+        """A pause gives way while a request waits for its response."""
+        return super()._may_read() or bool(self._answers)
 
-    async def _write(self) -> None:
-        # The reader reports a broken socket, because the broker's reason may still be waiting there.
-        with suppress(trio.BrokenResourceError):
-            while True:
-                with trio.move_on_after(self._heartbeat_seconds / 2):
-                    await self._writable.until(lambda: self._outbox)
-                data = b"".join(self._outbox) or encode(c.Heartbeat())
-                self._outbox.clear()
-                await self._stream.send_all(data)
-
-    async def _read(self) -> None:
-        parts: list[bytes | bytearray] = []
-        missing = 4
-        try:
-            while self.failure is None:
-                if self._paused:
-                    await self.changed.until(lambda: not self._paused or self._answers)
-                data = None
-                with trio.move_on_after(self._heartbeat_seconds * 2):
-                    data = await self._stream.receive_some(_RECEIVE_BYTES)
-                if not data:
-                    self.lose("it stopped sending heartbeats" if data is None else "it closed the connection")
-                    return
-                parts.append(data)
-                missing -= len(data)
-                if missing <= 0:
-                    rest, missing = self._take_frames(b"".join(parts))
-                    parts = [rest] if rest else []
-        except trio.BrokenResourceError as error:
-            self.lose(failure_reason(error))
-        except PeerError as error:
-            self.fail(ClientError(f"The server at {self.uri.address} does not speak the Stream protocol ({error})."))
-        except ClientError as error:
-            self.fail(error)
+    def _received(self, data: bytes | bytearray) -> None:
+        self._parts.append(data)
+        self._missing_bytes -= len(data)
+        if self._missing_bytes <= 0:
+            try:
+                rest, self._missing_bytes = self._take_frames(b"".join(self._parts))
+            except PeerError as error:
+                text = f"The server at {self.uri.address} does not speak the Stream protocol ({error})."
+                raise ClientError(text) from None
+            self._parts = [rest] if rest else []
 
     def _take_frames(self, data: bytes) -> tuple[bytes, int]:
         """Handle every whole frame. Return the rest, and how many more bytes it needs."""
@@ -240,16 +176,6 @@ _LOGIN_FAILURES: Final[dict[int, str]] = {
     Code.LOOPBACK_ONLY: "this user may only connect from the broker's own machine",
     Code.SASL_MECHANISM_UNSUPPORTED: "this way of logging in is not enabled",
 }
-
-
-def failure_reason(error: BaseException) -> str:
-    while cause := error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__:
-        error = cause
-    if isinstance(error, ssl.SSLError):
-        return f"TLS failed ({getattr(error, 'verify_message', None) or error.reason or error.strerror})"
-    if isinstance(error, OSError) and error.errno:
-        return (os.strerror(error.errno) if error.errno > 0 else str(error.strerror)).lower()
-    return str(error) or "the connection broke"
 
 
 async def open_connection(nursery: trio.Nursery, uri: Uri, tls: ssl.SSLContext | None, name: str) -> Connection:

@@ -21,8 +21,9 @@ from ...protocol.stream.bodies import FILTER_VALUE_KEY, wrap_bodies
 from ...protocol.stream.commands import Code
 from ...protocol.stream.transfer import PUBLISH_OVERHEAD_BYTES, publish_entries, publish_messages
 from .attachment import Attachment
-from .connection import GOODBYE_SECONDS, Connection
+from .connection import Connection
 from .dialer import Dialer, log
+from .duplex import GOODBYE_SECONDS
 from .errors import ClientError, MessageTooLargeError, StreamChangedError, check, refusal
 from .tasks import Signal
 

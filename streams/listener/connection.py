@@ -207,7 +207,7 @@ class StreamConnection(Connection):
 
     def held_bytes(self) -> int:
         size = super().held_bytes() + (len(self.publishers) + self.memberships.count()) * _MEMBER_BYTES
-        return size + sum([each.held_bytes for each in self.subscriptions.values()])
+        return size + sum([each.held_bytes() for each in self.subscriptions.values()])
 
     def tick(self, now: float) -> None:
         super().tick(now)

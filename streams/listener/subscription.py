@@ -28,6 +28,7 @@ _CREDIT_MAX: Final = 2**30
 # Roughly what each costs in memory.
 _BASE_BYTES: Final = 1500
 _PROPERTY_BYTES: Final = 250
+_CHUNK_BYTES: Final = 200
 _NEED_READING: Final = (OffsetType.LAST, OffsetType.TIMESTAMP)
 
 
@@ -72,13 +73,17 @@ class Subscription:
         self._wanted = {value.encode() for key, value in properties.items() if key.startswith("filter.") and value}
         if self._wanted and properties.get("match-unfiltered") == "true":
             self._wanted.add(b"")
-        self.held_bytes = _BASE_BYTES + sum(
+        self._ready_bytes = 0
+        self._own_bytes = _BASE_BYTES + sum(
             [2 * len(value) + len(key) + _PROPERTY_BYTES for key, value in properties.items()]
         )
         self._wants_progress = properties.get("tailrace-progress") == "true"
         self._reported_offset = -1
         connection.subscriptions[self.id] = self
         connection.use(stream)
+
+    def held_bytes(self) -> int:
+        return self._own_bytes + (self._ready_bytes if self._ready else 0)
 
     def start(self, spec: OffsetSpec) -> None:
         if self._connection.memberships.must_start_at_zero(self, spec):
@@ -165,6 +170,9 @@ class Subscription:
             self._ready = filtered_chunks(record, feed.offset, self._wanted, self._wants_progress)[::-1]
             feed.offset = record.next_offset
             spent += len(record.data) + 256
+            if self._ready:
+                self._ready_bytes = len(record.data) + len(self._ready) * _CHUNK_BYTES
+                self._connection.grew(self._ready_bytes)
         return spent
 
     def _send(self, chunk: Chunk) -> None:

@@ -94,3 +94,8 @@ def test_errors_are_sentences_without_the_password(cli, broker):
         error = cli("streams", "list", "--uri", uri, status=1).stderr
         assert text in error
         assert b"hunter2" not in error
+
+
+def test_a_refused_super_stream_leaves_no_exchange(api, name):
+    api.put(f"stream/super-streams/%2F/{name}", {"partitions": 2, "arguments": {"note": 2**63}}, status=400)
+    api.get(f"exchanges/%2F/{name}", status=404)

@@ -4,6 +4,7 @@ import pytest
 
 from support.links import numbered
 from support.programs import eventually
+from tailrace.protocol.limits import TABLE_BYTES_MAX
 
 LINKS = "federation-links"
 
@@ -45,6 +46,17 @@ def test_an_exchange_draws_what_its_bindings_want(pair, name):
     eventually(lambda: upstream_keys(up, name) == ["blue.*"])
     down.api.delete(f"policies/%2F/{name}")
     eventually(lambda: not link_queues(up, name) and not upstream_keys(up, name))
+
+
+def test_a_binding_with_no_room_for_its_origin_stays_local(a, b, name):
+    a.exchange(name, key="usual")
+    a.federate(name, "exchanges", b.server.amqp_uri)
+    a.wait(name, path=LINKS)
+    arguments = {"a": [0] * ((TABLE_BYTES_MAX - 11) // 9)}
+    a.api.post(f"bindings/%2F/e/{name}/q/{name}", {"routing_key": "large", "arguments": arguments})
+    assert upstream_keys(b, name) == ["usual"]
+    a.delete(name)
+    eventually(lambda: upstream_keys(b, name) == [])
 
 
 def test_a_full_queue_does_not_flood_its_neighbour_with_copies(a, b, name):

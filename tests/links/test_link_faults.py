@@ -9,6 +9,8 @@ from support.line import Line
 from support.links import HERE, End, numbered
 from support.programs import eventually
 from support.servers import BrokerProcess
+from tailrace.amqp_bridge.links.attempt import run_attempt
+from tailrace.streams.client.errors import ClientError
 
 TLS_CONFIG = """\
 listeners.ssl.1 = 0
@@ -123,6 +125,17 @@ def test_a_cursor_is_released_once_its_broker_is_back(a, b, name):
     b.restart()
     a.server.start()
     eventually(lambda: a.groups(name) == {})
+
+
+async def test_a_bug_in_an_attempt_ends_it_as_any_failure_does(caplog):
+    """The clean-up after a removed link catches only `ClientError`, and anything else would stop the broker."""
+
+    async def work(attempt):
+        raise OverflowError("port must be 0-65535")
+
+    with pytest.raises(ClientError, match="internal error"):
+        await run_attempt(None, "clean-up", None, 0, work)
+    assert "port must be" in caplog.text
 
 
 @pytest.fixture(scope="module")

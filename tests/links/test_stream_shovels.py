@@ -5,6 +5,7 @@ import pytest
 
 from support.links import HERE, numbered
 from support.programs import eventually
+from support.stream_client import sub_batch
 
 
 def colour(body):
@@ -91,6 +92,22 @@ def test_a_rate_cuts_chunks_and_keeps_their_filter_values(a, name):
     a.wait(name, moved=300)
     assert a.read(f"{name}-2") == numbered(0, 300)
     assert a.read(f"{name}-2", filter_values=["red"]) == numbered(0, 300)[::3]
+
+
+@pytest.mark.parametrize("destination", ["dest_stream", "dest_queue"])
+def test_a_sub_batch_that_cannot_be_unpacked_stops_nothing(a, name, destination):
+    async def publish(client):
+        async with client.producer(name) as producer:
+            await producer.send_entries(sub_batch([b"only one"], "gzip", count=3))
+            await producer.send(b"next")
+
+    a.append(name, [])
+    a.run(publish)
+    a.api.post(f"streams/%2F/{name}/truncate", {"before": 1})
+    a.shovel(name, src_stream=name, **{destination: f"{name}-2"})
+    a.wait(name, moved=3)
+    bodies = a.read(f"{name}-2") if destination == "dest_stream" else a.bodies(f"{name}-2", 2)
+    assert bodies == [b"", b"", b"next"]
 
 
 def test_a_shovel_holds_retention_or_else_stops_when_it_is_overrun(a, b, name):

@@ -144,6 +144,18 @@ def test_a_bad_entry_is_named_and_nothing_is_imported(own_broker, stack):
     assert api.get("definitions") == before
 
 
+def test_a_link_that_closes_a_circle_within_the_file_is_left_out(api):
+    ends = {"src-uri": "amqp:///caf%C3%A9", "dest-uri": "amqp:///caf%C3%A9"}
+    shovels = [
+        {"vhost": "café", "component": "shovel", "name": one, "value": ends | {"src-queue": one, "dest-queue": other}}
+        for one, other in ("ab", "ba")
+    ]
+    policy = {"vhost": "café", "name": "p", "pattern": "", "definition": {"max-length": 1}}
+    [notice] = post(api, {"vhosts": [{"name": "café"}], "parameters": shovels, "policies": [policy]}).json()["notices"]
+    assert "would feed itself" in notice
+    assert [each["name"] for each in api.get(f"parameters/shovel/{CAFE}") + api.get(f"policies/{CAFE}")] == ["a", "p"]
+
+
 def test_an_export_of_release_3(broker, api):
     old = {
         "rabbit_version": "3.5.7",

@@ -15,7 +15,7 @@ from ...segments.state import State
 from ...streams.equivalence import describe
 from ...streams.routing.router import BUILT_IN, BindingRow
 from ...streams.stream import KIND as STREAM
-from ...streams.stream_row import StreamRow
+from ...streams.stream_row import StreamRow, new_uid
 from ...streams.vhost import VhostFacts
 from .owners import log_owners, rows_by_vhost
 
@@ -64,7 +64,7 @@ def _adopt(repair: Repair, log_id: int, random: Random) -> list[str]:
     if record_kind == CHUNK_KIND:
         kind, row = (
             "stream",
-            StreamRow(log_id, f"{random.getrandbits(96):024x}", encode_table({"x-queue-type": STREAM})),
+            StreamRow(log_id, new_uid(random), encode_table({"x-queue-type": STREAM})),
         )
     elif record_kind == ENTRIES_KIND:
         kind = "queue"

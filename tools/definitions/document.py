@@ -9,6 +9,7 @@ import msgspec
 
 from ...protocol.errors import PeerError
 from ...streams.errors import BrokerError, PreconditionFailedError
+from ...streams.vhost import VhostFacts
 
 Json = dict[str, Any]
 Tags = str | list[str]
@@ -50,6 +51,20 @@ class VhostEntry(Entry, kw_only=True):
     default_queue_type: Literal["classic", "quorum", "stream", "undefined", ""] | None = None
     limits: Limits = {}
     tracing: bool = False
+
+
+def split_tags(tags: Tags) -> tuple[str, ...]:
+    return tuple(tag.strip() for tag in (tags.split(",") if isinstance(tags, str) else tags) if tag.strip())
+
+
+def changed_facts(facts: VhostFacts, given: Metadata | VhostEntry) -> VhostFacts:
+    """What is not given stays as it is."""
+    queue_type = facts.default_queue_type if given.default_queue_type is None else given.default_queue_type
+    return VhostFacts(
+        facts.description if given.description is None else given.description,
+        facts.tags if given.tags is None else split_tags(given.tags),
+        None if queue_type in ("undefined", "") else queue_type,
+    )
 
 
 class PermissionEntry(Entry, kw_only=True):

@@ -33,16 +33,8 @@ def export_broker(broker: Broker) -> Json:
         "original_cluster_name": broker.cluster_name,
         "users": [_user(account) for account in users],
         "vhosts": [{"name": vhost.name, **(facts := _metadata(vhost)), "metadata": facts} for vhost in vhosts],
-        "permissions": [
-            {"user": account.name, "vhost": vhost, **msgspec.to_builtins(permission)}
-            for account in users
-            for vhost, permission in sorted(account.permissions.items())
-        ],
-        "topic_permissions": [
-            {"user": account.name, "vhost": vhost, "exchange": exchange, **msgspec.to_builtins(permission)}
-            for account in users
-            for (vhost, exchange), permission in sorted(account.topic_permissions.items())
-        ],
+        "permissions": [row for account in users for row in show_permissions(account)],
+        "topic_permissions": [row for account in users for row in show_topic_permissions(account)],
         "global_parameters": [
             {"name": name, "value": value} for name, value in sorted(broker.parameters.of(GLOBAL).items())
         ],
@@ -69,6 +61,20 @@ def export_vhost(vhost: VirtualHost) -> Json:
         "limits": vhost.parameters.limits,
         **_contents(vhost),
     }
+
+
+def show_permissions(account: Account) -> list[Json]:
+    return [
+        {"user": account.name, "vhost": vhost, **msgspec.structs.asdict(permission)}
+        for vhost, permission in sorted(account.permissions.items())
+    ]
+
+
+def show_topic_permissions(account: Account) -> list[Json]:
+    return [
+        {"user": account.name, "vhost": vhost, "exchange": exchange, **msgspec.structs.asdict(permission)}
+        for (vhost, exchange), permission in sorted(account.topic_permissions.items())
+    ]
 
 
 def _user(account: Account) -> Json:

@@ -16,19 +16,21 @@ import msgspec
 
 from ...amqp_bridge.bridge import Bridge
 from ...amqp_bridge.crossing.arguments import parse_start
+from ...amqp_bridge.links.federation.base import PURPOSE
 from ...amqp_bridge.queues.arguments import SOURCE_STREAM
 from ...amqp_bridge.session import Session
 from ...protocol.limits import NAME_BYTES_MAX
-from ...streams.access import Kind, Right, User
 from ...streams.access.accounts import LIMIT_KEYS, Permission, TopicPermission
 from ...streams.access.limits import updated_limits
 from ...streams.access.passwords import RABBITMQ_DEFAULT, SLOW, PasswordHash, parse_hash
+from ...streams.access.user import BrokerUser
 from ...streams.equivalence import require_name
 from ...streams.errors import BrokerError, PreconditionFailedError
 from ...streams.parameters import GLOBAL, VHOST_LIMITS
 from ...streams.policies import Policy, PolicySet, validate_policy
 from ...streams.routing import Binding
 from ...streams.routing.exchange import matcher_type
+from ...streams.routing.hops import UPSTREAM_TYPE
 from ...streams.stream import Stream, find_stream
 from ...streams.vhost import VhostFacts, VirtualHost
 from .document import (
@@ -41,35 +43,20 @@ from .document import (
     PermissionEntry,
     PolicyEntry,
     QueueEntry,
-    Tags,
     TopicPermissionEntry,
     UserEntry,
     VhostEntry,
     blame,
+    changed_facts,
+    split_tags,
 )
 
 logger = logging.getLogger(__name__)
 
 OPERATOR_POLICY: Final = "operator_policy"
 """The parameter component under which RabbitMQ exports operator policies."""
-_LINK_EXCHANGE: Final = "x-federation-upstream"
-
-
-class _Importer(User):
-    """Only an administrator imports, and one can grant themselves any permission."""
-
-    @property
-    def tags(self) -> Sequence[str]:
-        return ("administrator",)
-
-    def may_enter(self, vhost: str) -> bool:
-        return True
-
-    def may(self, vhost: str, right: Right, kind: Kind, name: str) -> bool:
-        return True
-
-    def may_use_topic(self, vhost: str, right: Right, exchange: str, key: str) -> bool:
-        return True
+_IMPORTER: Final = BrokerUser("(import)")
+"""Only an administrator imports, and one can grant themselves any permission."""
 
 
 class Import:
@@ -96,7 +83,7 @@ class Import:
             vhost = self._broker.vhosts.get(queue.vhost)
             if vhost is not None and str(queue.arguments.get(SOURCE_STREAM, "")) in vhost.destinations:
                 with blame(queue.place):
-                    session = self._bridge.session(vhost, _Importer(""))
+                    session = self._bridge.session(vhost, _IMPORTER)
                     self._source_starts[queue.place] = await session.source_start(queue.name, queue.arguments)
 
     def apply(self) -> None:
@@ -141,16 +128,8 @@ class Import:
         current = self._broker.vhosts.get(entry.name)
         facts = current.facts if current else VhostFacts()
         self._undo.callback(self._restore_vhost, entry.name, None if current is None else facts)
-        given: Metadata | VhostEntry
-        for given in (entry.metadata or Metadata(), entry):
-            queue_type = facts.default_queue_type if given.default_queue_type is None else given.default_queue_type
-            facts = msgspec.structs.replace(
-                facts,
-                description=facts.description if given.description is None else given.description,
-                tags=facts.tags if given.tags is None else _tags(given.tags),
-                default_queue_type=None if queue_type in ("undefined", "") else queue_type,
-            )
-        vhost = self._broker.put_vhost(entry.name, facts)
+        facts = changed_facts(facts, entry.metadata or Metadata())
+        vhost = self._broker.put_vhost(entry.name, changed_facts(facts, entry))
         if entry.tracing:
             self._document.notice(entry.place, "tracing has no effect")
         if entry.limits:
@@ -179,7 +158,7 @@ class Import:
         require_name("user", entry.name)
         limits = updated_limits({}, dict(entry.limits), LIMIT_KEYS)
         password = self._passwords[entry.name]
-        self._finally.append(partial(self._accounts.put_user, entry.name, password, _tags(entry.tags), limits))
+        self._finally.append(partial(self._accounts.put_user, entry.name, password, split_tags(entry.tags), limits))
 
     def _require_user(self, name: str, vhost: str) -> None:
         self._broker.vhost(vhost)
@@ -203,7 +182,7 @@ class Import:
     def _exchange(self, entry: ExchangeEntry) -> None:
         router = self._broker.vhost(entry.vhost).router
         exists = entry.name in router.exchanges
-        if entry.name.startswith("amq.") or not entry.name or entry.type == _LINK_EXCHANGE:
+        if entry.name.startswith("amq.") or not entry.name or entry.type == UPSTREAM_TYPE:
             if not exists:
                 self._left_out.add((entry.vhost, "exchange", entry.name))
             return
@@ -222,12 +201,12 @@ class Import:
     def _queue(self, entry: QueueEntry) -> None:
         vhost = self._broker.vhost(entry.vhost)
         require_name("queue", entry.name)
-        if entry.name.startswith("amq.") or entry.arguments.get("x-internal-purpose") == "federation":
+        if entry.name.startswith("amq.") or entry.arguments.get(PURPOSE) == "federation":
             self._left_out.add((entry.vhost, "queue", entry.name))
             self._document.notice(entry.place, "left out, as it belongs to a connection or a link of the other broker")
             return
         if entry.vhost not in self._sessions:
-            self._sessions[entry.vhost] = self._bridge.session(vhost, _Importer(""))
+            self._sessions[entry.vhost] = self._bridge.session(vhost, _IMPORTER)
         arguments = dict(entry.arguments)
         if arguments.get("x-queue-type", "undefined") == "undefined":
             arguments.pop("x-queue-type", None)
@@ -290,7 +269,14 @@ class Import:
             self._check_policy(entry.place, vhost, entry.name, policy, operator=True)
         elif vhost.parameters.of(entry.component).get(entry.name) != entry.value or entry.value is None:
             vhost.parameters.validate(entry.component, entry.name, entry.value)
-            self._finally.append(partial(vhost.parameters.put, entry.component, entry.name, entry.value))
+            self._finally.append(partial(self._put_parameter, vhost, entry))
+
+    def _put_parameter(self, vhost: VirtualHost, entry: ParameterEntry) -> None:
+        """Links that each passed alone can still form a circle, and by now the rest of the import stands."""
+        try:
+            vhost.parameters.put(entry.component, entry.name, entry.value)
+        except BrokerError as error:
+            self._document.notice(entry.place, f"left out: {str(error).rstrip('.')}")
 
     def _policy(self, entry: PolicyEntry) -> None:
         policy = Policy(entry.pattern, entry.definition, entry.priority, entry.apply_to)
@@ -300,7 +286,3 @@ class Import:
         if inert := validate_policy(name, policy, operator=operator):
             self._document.notice(place, f"{', '.join(inert)} {'have' if inert[1:] else 'has'} no effect in Tailrace")
         self._policies.setdefault(vhost.policies.operator if operator else vhost.policies.regular, {})[name] = policy
-
-
-def _tags(tags: Tags) -> tuple[str, ...]:
-    return tuple(tag.strip() for tag in (tags.split(",") if isinstance(tags, str) else tags) if tag.strip())

@@ -14,6 +14,7 @@ from ...amqp_bridge.bridge import Bridge
 from ...amqp_bridge.links.service import Links
 from ...protocol.limits import HTTP_CONNECTIONS_MAX
 from ...streams.access import Peer
+from ...streams.identity import node_name
 from ...streams.network import Listener
 from ...streams.replication import Relay
 from ...streams.socket_pair import as_stream
@@ -34,7 +35,7 @@ class HttpApi:
         self.bridge = bridge
         self.links = links
         self.broker = broker = bridge.broker
-        self.node_name = f"tailrace@{socket.gethostname()}"
+        self.node_name = node_name()
         self.rates = Rates(broker)
         self.sync_times = SyncTimes(broker.commits)
         self.history = History(broker, self.rates, self.sync_times)

@@ -17,13 +17,11 @@ from ....protocol.amqp091.parcels import Inbound, Parcel
 from ....protocol.amqp091.replies import Reply
 from ....protocol.amqp091.tables import Table, encode_table
 from ....protocol.errors import PeerError
-from ....streams.client.connection import GOODBYE_SECONDS, failure_reason
+from ....streams.client.duplex import GOODBYE_SECONDS, Duplex
 from ....streams.client.errors import ClientError
-from ....streams.client.tasks import Signal
 from ..address import Address
 from ..errors import AmqpRefusedError, LinkError
 
-_RECEIVE_BYTES: Final = 2**18
 _FRAME_BYTES_MAX: Final = 2**17
 _FRAME_BYTES_MIN: Final = 4096
 _CAPABILITIES: Final = ("publisher_confirms", "basic.nack", "consumer_cancel_notify", "connection.blocked")
@@ -82,37 +80,23 @@ class Channel:
             self._waiting.popleft().append(method)
 
 
-class AmqpClient:
-    """Once `failure` is set the connection is dead, and whatever waits on it raises that error."""
-
+class AmqpClient(Duplex):
     def __init__(self, address: Address, stream: trio.abc.Stream, prefix: bytes) -> None:
+        super().__init__(stream, HEARTBEAT_FRAME)
         self.address = address
         self.properties: Table = {}
         self.frame_bytes_max = _FRAME_BYTES_MAX
         self.blocked_by: str | None = None
-        self.failure: ClientError | None = None
-        self.changed = Signal()
-        self.on_failure: Callable[[], None] | None = None
         self.on_deliveries: Callable[[list[Parcel]], None] | None = None
         self.channels: dict[int, Channel] = {}
         self._control = Channel(self, 0)
-        self._stream = stream
-        self._scope = trio.CancelScope()
         self._header = prefix + PROTOCOL_HEADER
-        self._outbox: list[bytes] = []
-        self._writable = Signal()
-        self._heartbeat_seconds = math.inf
-        self._is_paused = False
+        # A content header is never split, and RabbitMQ sends one that is larger than a frame as it is.
+        self._inbound = Inbound(16 * _FRAME_BYTES_MAX)
 
     @property
     def cluster_name(self) -> str:
         return str(self.properties.get("cluster_name", ""))
-
-    def send(self, frames: bytes) -> None:
-        """The caller bounds how much it queues."""
-        if self.failure is None:
-            self._outbox.append(frames)
-            self._writable.notify()
 
     async def channel(self) -> Channel:
         channel = Channel(self, next(number for number in count(1) if number not in self.channels))
@@ -125,22 +109,6 @@ class AmqpClient:
         answer = await channel.ask(request, kind)
         channel.tell(m.ChannelClose(Reply.SUCCESS))
         return answer
-
-    def pause(self, is_paused: bool) -> None:
-        """Stop or resume reading."""
-        if is_paused != self._is_paused:
-            self._is_paused = is_paused
-            self.changed.notify()
-
-    def fail(self, error: ClientError) -> ClientError:
-        if self.failure is None:
-            self.failure = error
-            self._outbox.clear()
-            self._scope.cancel()
-            self.changed.notify()
-            if self.on_failure:
-                self.on_failure()
-        return self.failure
 
     def lose(self, reason: str) -> ClientError:
         advice = ""
@@ -176,47 +144,12 @@ class AmqpClient:
         control.tell(m.ConnectionTuneOk(channel_max, self.frame_bytes_max, uri.heartbeat_seconds))
         await control.ask(m.ConnectionOpen(uri.vhost), m.ConnectionOpenOk)
 
-    async def run(self) -> None:
+    def _received(self, data: bytes | bytearray) -> None:
         try:
-            with self._scope:
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._write)
-                    await self._read()
-        finally:
-            self.lose("the link closed the connection")
-            await trio.aclose_forcefully(self._stream)
-
-    async def _write(self) -> None:
-        # The reader reports a broken socket, because the broker's reason may still be waiting there.
-        with suppress(trio.BrokenResourceError):
-            while True:
-                with trio.move_on_after(self._heartbeat_seconds / 2):
-                    await self._writable.until(lambda: self._outbox)
-                data = b"".join(self._outbox) or HEARTBEAT_FRAME
-                self._outbox.clear()
-                await self._stream.send_all(data)
-
-    async def _read(self) -> None:
-        # A content header is never split, and RabbitMQ sends one that is larger than a frame as it is.
-        inbound = Inbound(16 * _FRAME_BYTES_MAX)
-        try:
-            while self.failure is None:
-                if self._is_paused:
-                    await self.changed.until(lambda: not self._is_paused)
-                data = None
-                with trio.move_on_after(self._heartbeat_seconds * 2):
-                    data = await self._stream.receive_some(_RECEIVE_BYTES)
-                if not data:
-                    self.lose("it stopped sending heartbeats" if data is None else "it closed the connection")
-                    return
-                inbound.feed(bytes(data))
-                self._dispatch(inbound)
-        except trio.BrokenResourceError as error:
-            self.lose(failure_reason(error))
+            self._inbound.feed(bytes(data))
+            self._dispatch(self._inbound)
         except PeerError as error:
             self.lose(f"it does not speak AMQP 0-9-1 ({error})")
-        except ClientError as error:
-            self.fail(error)
 
     def _dispatch(self, inbound: Inbound) -> None:
         deliveries, methods, inbound.deliveries, inbound.methods = inbound.deliveries, inbound.methods, [], []

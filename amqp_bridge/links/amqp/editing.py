@@ -8,12 +8,12 @@ from typing import Final
 from librt.strings import BytesWriter, write_u32_be
 from mypy_extensions import u32
 
+from ....protocol.amqp091 import basic
 from ....protocol.amqp091.parcels import Parcel, headers_span, with_headers
 from ....protocol.amqp091.properties import decode_properties, encode_properties
 from ....protocol.amqp091.tables import Table, Value, decode_table, encode_short_string, encode_table
 
 _MEMO_BYTES_MAX: Final = 2**18
-_HAS_USER_ID: Final = 0x10  # In the second byte of the flags.
 
 
 class HeaderEditor:
@@ -107,4 +107,4 @@ def override(parcels: list[Parcel], values: dict[str, object]) -> None:
 
 
 def clear_user_ids(parcels: list[Parcel]) -> None:
-    override([parcel for parcel in parcels if parcel.properties[1] & _HAS_USER_ID], {"user_id": None})
+    override([parcel for parcel in parcels if parcel.properties[1] & basic.USER_ID], {"user_id": None})

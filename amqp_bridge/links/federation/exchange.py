@@ -4,6 +4,7 @@ upstream exchange --(our bindings)--> internal exchange --> link queue ==> this 
 """
 
 import hashlib
+import logging
 from collections import Counter
 from functools import partial
 from typing import Final
@@ -14,6 +15,7 @@ from ....protocol.amqp091 import methods as m
 from ....protocol.amqp091.parcels import Parcel, readdress
 from ....protocol.amqp091.replies import Reply
 from ....protocol.amqp091.tables import Int16, Table, decode_table, encode_short_string, encode_table
+from ....protocol.errors import PeerError
 from ....protocol.limits import NAME_BYTES_MAX
 from ....streams.client.tasks import Signal
 from ....streams.routing import Binding
@@ -28,6 +30,8 @@ from ..definitions import texts
 from ..errors import AmqpRefusedError
 from ..rows import Leftover
 from .base import PURPOSE, FederationLink
+
+_logger = logging.getLogger(__name__)
 
 _BOUND_FROM: Final = "x-bound-from"
 _REBINDS_PER_SECOND: Final = 100
@@ -164,7 +168,11 @@ class _Bindings:
 
     def change(self, binding: Binding, exists: bool) -> None:
         if (arguments := self._passed_on(binding.arguments)) is not None:
-            pair = binding.key, encode_table(arguments)
+            try:
+                pair = binding.key, encode_table(arguments)
+            except PeerError as error:  # This runs inside the change to the binding, which must not fail half way.
+                _logger.warning("The %s leaves out a binding to %r: %s.", self._link.title, binding.destination, error)
+                return
             self._users[pair] += 1 if exists else -1
             if not self._users[pair]:
                 del self._users[pair]

@@ -5,21 +5,18 @@
 from ....protocol.amqp091.parcels import Parcel, persistent
 from ....protocol.convert.to_amqp10 import ToAmqp10
 from ....protocol.limits import FILTER_VALUE_BYTES_MAX
-from ....protocol.stream.chunk import ENTRIES_AT, ChunkBuilder, entries_end
-from ....protocol.stream.entries import runs, split
-from ....protocol.stream.pieces import Piece, pieces_of
+from ....protocol.stream.chunk import ChunkBuilder
+from ....protocol.stream.entries import split
+from ....protocol.stream.pieces import Piece, pieces_of, run_of
 from ...crossing.entries import EntryConverter
 
 
 def to_parcels(converter: EntryConverter, piece: Piece, first_tag: int) -> list[Parcel]:
     """A stream's messages are on disk, so those that do not say otherwise become persistent."""
     parcels: list[Parcel] = []
-    for run, _ in runs(piece.payload, ENTRIES_AT, entries_end(piece.payload, 0)):
-        for entry in split(run):
-            number = len(parcels)
-            message = converter.message(entry, piece.first_offset + number)
-            properties = persistent(message.properties)
-            parcels.append(Parcel(first_tag + number, False, message.address, properties, message.body))
+    for number, entry in enumerate(split(run_of(piece))):
+        message = converter.message(entry, piece.first_offset + number)
+        parcels.append(Parcel(first_tag + number, False, message.address, persistent(message.properties), message.body))
     return parcels
 
 

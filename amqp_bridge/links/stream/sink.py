@@ -4,9 +4,9 @@ from collections import deque
 
 from ....protocol.stream import commands as c
 from ....protocol.stream import extension as x
-from ....protocol.stream.chunk import ENTRIES_AT, entries_end
-from ....protocol.stream.entries import SUB_BATCH, runs, split
-from ....protocol.stream.pieces import Piece, append_frames, cut, from_entries, stock_frames
+from ....protocol.stream.chunk import ENTRIES_AT
+from ....protocol.stream.entries import SUB_BATCH, split
+from ....protocol.stream.pieces import Piece, append_frames, cut, from_entries, run_of, stock_frames
 from ....protocol.stream.transfer import PUBLISH_OVERHEAD_BYTES
 from ....streams.client.connection import Connection
 from ....streams.client.errors import check, refusal
@@ -73,19 +73,15 @@ class StreamSink(Sink[Piece]):
 
     def _fit(self, piece: Piece) -> list[Piece]:
         """The piece up to its first message that is too large. Then nothing more is sent, to keep the order."""
-        data, offset = piece.payload, piece.first_offset
-        whole = [piece]
-        for run, _ in runs(data, ENTRIES_AT, entries_end(data, 0)):
-            if data[ENTRIES_AT] >= SUB_BATCH:
-                whole = from_entries(piece.first_offset, piece.timestamp, run)
-            for message in split(run):
-                if len(message) > self._message_bytes_max:
-                    self._too_large = (
-                        f"A message of {len(message):,} bytes is larger than the {self._message_bytes_max:,} that the "
-                        "destination takes. It stays at the source: raise that broker's limit."
-                    )
-                    return [part for each in whole for part in cut(each, 0, offset)]
-                offset += 1
+        run, is_packed = run_of(piece), piece.payload[ENTRIES_AT] >= SUB_BATCH
+        whole = from_entries(piece.first_offset, piece.timestamp, run) if is_packed else [piece]
+        for offset, message in enumerate(split(run), piece.first_offset):
+            if len(message) > self._message_bytes_max:
+                self._too_large = (
+                    f"A message of {len(message):,} bytes is larger than the {self._message_bytes_max:,} that the "
+                    "destination takes. It stays at the source: raise that broker's limit."
+                )
+                return [part for each in whole for part in cut(each, 0, offset)]
         return whole
 
     def _confirm(self, highest: int) -> None:

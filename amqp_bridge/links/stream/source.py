@@ -12,7 +12,16 @@ from ....protocol.errors import PeerError
 from ....protocol.limits import NAME_BYTES_MAX, REMOTE_FRAME_BYTES_MAX
 from ....protocol.stream import commands as c
 from ....protocol.stream import extension as x
-from ....protocol.stream.pieces import COMPRESSED, PAUSED, Piece, cut, from_entries, read_delivery_head, split_pieces
+from ....protocol.stream.pieces import (
+    COMPRESSED,
+    OFFSET_MAX,
+    PAUSED,
+    Piece,
+    cut,
+    from_entries,
+    read_delivery_head,
+    split_pieces,
+)
 from ....protocol.stream.transfer import credit_frame, read_delivery
 from ....streams.client import offsets
 from ....streams.client.connection import Connection
@@ -270,6 +279,8 @@ class StockSource(StreamSource):
 async def inspect(connection: Connection, stream: str, with_groups: bool = False) -> x.InspectResponse:
     facts = await connection.ask(x.Inspect(0, stream, with_groups), x.InspectResponse)
     check(facts.code, stream, "read")
+    if not facts.first_offset <= facts.next_offset < OFFSET_MAX:
+        raise LinkError(f"The source gives impossible offsets for stream {stream!r}.")
     return facts
 
 

@@ -3,8 +3,9 @@
 import msgspec
 from starlette.responses import Response
 
-from ....streams.access.accounts import Account, Permission, TopicPermission
+from ....streams.access.accounts import Permission, TopicPermission
 from ....streams.errors import NotFoundError
+from ...definitions.exporter import show_permissions, show_topic_permissions
 from ..call import Call, Json
 from ..listing import Listing, rows
 from ..replies import created_or_changed
@@ -16,20 +17,6 @@ class _TopicBody(msgspec.Struct):
     exchange: str
     write: str
     read: str
-
-
-def show_permissions(account: Account) -> list[Json]:
-    return [
-        {"user": account.name, "vhost": vhost, **msgspec.structs.asdict(permission)}
-        for vhost, permission in sorted(account.permissions.items())
-    ]
-
-
-def show_topic_permissions(account: Account) -> list[Json]:
-    return [
-        {"user": account.name, "vhost": vhost, "exchange": exchange, **msgspec.structs.asdict(permission)}
-        for (vhost, exchange), permission in sorted(account.topic_permissions.items())
-    ]
 
 
 def _selected(call: Call, *, topics: bool) -> list[Json]:

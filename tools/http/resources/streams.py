@@ -12,6 +12,7 @@ from ....streams.position import Position, parse_position
 from ....streams.stream import Stream, declare_stream, find_stream, streams_of
 from ....streams.stream_row import NO_LIMIT
 from ....streams.vhost import VirtualHost
+from ...definitions.document import split_tags
 from ..call import Call, Json
 from ..guards import check_rights
 from ..listing import Listing, rows
@@ -20,7 +21,6 @@ from ..replies import bad_request, created_or_changed, plain
 from ..routes import SEE, USE, Route, listings, on_exchange, on_queue
 from .cluster import placement_of
 from .stats import show_message_stats
-from .users import split_tags
 
 _SPANS_MAX: Final = 100
 
@@ -167,7 +167,7 @@ def _put_super(call: Call) -> None:
     body, name = call.body(_SuperDeclaration), call["stream"]
     if (body.partitions is None) == (body.binding_keys is None):
         raise bad_request("Give partitions or binding-keys, and not both.")
-    keys = split_tags(body.binding_keys or []) or [str(number) for number in range(body.partitions or 0)]
+    keys = list(split_tags(body.binding_keys or [])) or [str(number) for number in range(body.partitions or 0)]
     names = [f"{name}-{key}" for key in keys]
     super_streams.check_super_stream_rights(call.broker.access, call.user, call.vhost, name, names)
     super_streams.create_super_stream(call.vhost, name, names, keys, body.arguments)

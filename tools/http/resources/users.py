@@ -6,6 +6,7 @@ from starlette.responses import Response
 from ....streams.access.accounts import Account
 from ....streams.access.passwords import RABBITMQ_DEFAULT, parse_hash
 from ....streams.errors import AccessRefusedError
+from ...definitions.document import split_tags
 from ..call import Call, Json
 from ..guards import check_password, check_rights
 from ..listing import Listing, rows
@@ -31,10 +32,6 @@ class _Password(msgspec.Struct):
 
 class _Names(msgspec.Struct):
     users: list[str]
-
-
-def split_tags(tags: str | list[str]) -> list[str]:
-    return [tag.strip() for tag in (tags.split(",") if isinstance(tags, str) else tags) if tag.strip()]
 
 
 def show_user(account: Account) -> Json:

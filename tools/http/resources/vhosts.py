@@ -1,33 +1,15 @@
 """Virtual hosts."""
 
-from typing import Literal
-
-import msgspec
 from starlette.responses import Response
 
 from ....streams.access.accounts import Account, Permission
 from ....streams.vhost import VhostFacts, VirtualHost
+from ...definitions.document import Metadata, changed_facts
 from ..call import Call, Json
 from ..listing import Listing, rows
 from ..replies import created_or_changed
 from ..routes import ADMINISTER, SEE, Route
 from .stats import total_depth, total_message_stats
-from .users import split_tags
-
-
-class VhostBody(msgspec.Struct):
-    description: str | None = None
-    tags: str | list[str] | None = None
-    default_queue_type: Literal["classic", "quorum", "stream", "undefined", ""] | None = None
-
-    def applied_to(self, facts: VhostFacts) -> VhostFacts:
-        queue_type = facts.default_queue_type if self.default_queue_type is None else self.default_queue_type
-        return msgspec.structs.replace(
-            facts,
-            description=facts.description if self.description is None else self.description,
-            tags=facts.tags if self.tags is None else tuple(split_tags(self.tags)),
-            default_queue_type=None if queue_type in ("undefined", "") else queue_type,
-        )
 
 
 async def _show(call: Call, vhost: VirtualHost) -> Json:
@@ -58,7 +40,7 @@ async def _get(call: Call) -> Json:
 
 def _put(call: Call) -> Response:
     current = call.broker.vhosts.get(call["vhost"])
-    call.broker.put_vhost(call["vhost"], call.body(VhostBody).applied_to(current.facts if current else VhostFacts()))
+    call.broker.put_vhost(call["vhost"], changed_facts(current.facts if current else VhostFacts(), call.body(Metadata)))
     if current is None and isinstance(call.user, Account):  # As on RabbitMQ, its creator may use it.
         call.broker.access.accounts.set_permission(call.user.name, call["vhost"], Permission(".*", ".*", ".*"))
     return created_or_changed(current is not None)
