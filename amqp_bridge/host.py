@@ -75,7 +75,7 @@ class Host:
         return queue
 
     def parking_for(self, queue: Queue) -> Destination:
-        """Where messages go that pass the default delivery limit."""
+        """Where dead letters go that have no other place, and that nobody has asked to drop."""
         stem = queue.name.encode()[: NAME_BYTES_MAX - len(PARKED)].decode(errors="ignore")
         parking = self.vhost.destinations.get(stem + PARKED) or self.create_queue(stem + PARKED, CLASSIC, {})
         if not parking.durable or parking is queue:

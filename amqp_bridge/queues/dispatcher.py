@@ -342,7 +342,7 @@ class Dispatcher(Source):
 
     def _damaged(self, damage: LogDamageError) -> None:
         self._backlog.damage = (
-            f"In {self._queue.title}, {damage}. Purge it, or stop the broker and run `tailrace repair`."
+            f"In {self._queue.title}, {damage}. Stop the broker and run `tailrace repair`, or purge the queue."
         )
         for delivery, _ in self._doomed or ():
             if (lane := self._backlog.lane(delivery.lane)) is not None:

@@ -12,7 +12,7 @@ from ...segments.log import Log
 from ...segments.retention import segment_span_for
 from ...streams.alarms import DISK
 from ...streams.destination import Destination
-from ...streams.errors import BrokerError, StreamDamageError
+from ...streams.errors import BrokerError, PreconditionFailedError, StreamDamageError
 from ...streams.stream import find_stream
 from ..message import Message
 from ..ports import Delivery
@@ -146,18 +146,12 @@ class Queue(Destination):
 
     def dead_letter(self, message: Message, reason: str) -> bool:
         """Publish a message that died here. Return False, having done nothing, if it cannot all go yet."""
-        exchange, key = self.rules.dead_letter_exchange, self.rules.dead_letter_key
         if DISK in self.vhost.alarms.active:
             return False
         try:
-            if exchange is None:
-                exchange, key = "", self.host.parking_for(self).name
-            if exchange not in self.vhost.router.exchanges:
-                return True
-            letter = dead_letter(message, self.name, reason, exchange, key, self.commits.clock())
-            names = self.vhost.router.route(exchange, letter.keys, letter.properties).names
-            route = self.host.route_to([name for name in names if not letter.would_cycle(name)])
-            return route.has_room(letter.message) and route.put(letter.message)
+            letter, names = self._address_letter(message, reason)
+            route = self.host.route_to(names)
+            return not names or (route.has_room(letter) and route.put(letter))
         except (BrokerError, PeerError) as error:
             self.host.warn_once(f"A dead letter stays in {self.title}: {error}")
             return False
@@ -199,6 +193,24 @@ class Queue(Destination):
         self.backlog.lanes, self.backlog.own = [], []
         self.host.forget(self)
         self.dispatcher.cancel_consumers()
+
+    def _address_letter(self, message: Message, reason: str) -> tuple[Message, list[str]]:
+        """The dead letter and the queues that get it: none if it is to be dropped."""
+        rules, router, now_ms = self.rules, self.vhost.router, self.commits.clock()
+        if (exchange := rules.dead_letter_exchange) is not None:
+            letter = dead_letter(message, self.name, reason, exchange, rules.dead_letter_key, now_ms)
+            found = router.route(exchange, letter.keys, letter.properties).names if exchange in router.exchanges else []
+            routed = [name for name in found if name in self.vhost.destinations or self.host.has_target(name)]
+            if names := [name for name in routed if not letter.would_cycle(name)]:
+                return letter.message, names
+            if not routed and rules.keeps_dead_letters:
+                raise PreconditionFailedError(f"exchange '{exchange}' is missing or routes it nowhere")
+            if not (rules.keeps_dead_letters or (rules.parks and reason == "delivery_limit")):
+                cause = "leads them in a circle" if routed else "is missing or routes them nowhere"
+                self.host.warn_once(f"Dead letters of {self.title} are dropped: exchange '{exchange}' {cause}.")
+                return message, []
+        parking = self.host.parking_for(self).name
+        return dead_letter(message, self.name, reason, "", parking, now_ms).message, [parking]
 
     def _rules(self) -> Rules:
         return Rules(self.kind, self.arguments, self.effective.values, bool(self.vhost.standstill.reason))

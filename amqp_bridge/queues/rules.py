@@ -30,7 +30,8 @@ class Rules:
         self.priority_max = _limit(arguments, "x-max-priority", 0)
         self.dead_letter_exchange = _text(values, "dead-letter-exchange")
         self.dead_letter_key = _text(values, "dead-letter-routing-key")
-        self.parks = "delivery-limit" not in values and self.dead_letter_exchange is None
+        self.parks = "delivery-limit" not in values
+        self.keeps_dead_letters = _text(values, "dead-letter-strategy") == "at-least-once"
         self.is_single_active = arguments.get("x-single-active-consumer") is True
         self.retain_ms = parse_max_age(arguments["x-retain"]) if "x-retain" in arguments else 0
 

@@ -118,13 +118,35 @@ def test_delivery_limit(client, name, dead):
     assert client.count(name) == 0
 
 
-def test_default_delivery_limit_parks_the_message(ours, name):
-    ours.declare(name, queue_type="quorum")
+@pytest.mark.parametrize("arguments", [{}, {"dead_letter_exchange": "missing"}, into("missing")])
+def test_default_delivery_limit_parks_the_message(ours, name, arguments):
+    ours.declare(name, queue_type="quorum", **arguments)
     ours.publish(name, "poison")
     for _ in range(21):
         ours.channel.basic_nack(ours.get(name)[0].delivery_tag)
     assert ours.count(name) == 0
     assert bodies(ours.drain(f"{name}.parked")) == ["poison"]
+
+
+@pytest.mark.parametrize("strategy", ["at-least-once", "at-most-once"])
+def test_strategy_decides_whether_a_dead_letter_waits_for_a_route(broker, ours, name, strategy):
+    waits = strategy == "at-least-once"
+    ours.declare(name, queue_type="quorum", dead_letter_exchange=name, dead_letter_strategy=strategy)
+    ours.declare(f"{name}.kept")
+    ours.publish(name, "early", "late")
+    reject(ours, name)
+    ours.wait(lambda: f"exchange '{name}' is missing" in broker.log)
+    ours.channel.exchange_declare(name, "fanout")
+    ours.channel.queue_bind(f"{name}.kept", name)
+    reject(ours, name)
+    assert bodies(arrived(ours, f"{name}.kept", 1 + waits)) == ["early"] * waits + ["late"]
+
+
+def test_at_least_once_parks_a_dead_letter_that_would_circle(ours, name):
+    ours.declare(f"{name}.parked")
+    ours.declare(name, queue_type="quorum", message_ttl=0, dead_letter_strategy="at-least-once", **into(name))
+    ours.publish(name, "dizzy")
+    assert bodies(arrived(ours, f"{name}.parked", 1)) == ["dizzy"]
 
 
 def test_dead_letter_waits_for_room_in_its_target(ours, name):
