@@ -41,6 +41,16 @@ def backup_folder(folder: Path) -> Iterator[LocalDisk]:
         yield disk
 
 
+def require_data_folder(folder: Path) -> None:
+    """Refuse two likely slips, after which a broker would start empty beside the data that was meant."""
+    if (folder / _MARKER).exists():
+        raise BackupError(
+            f"{folder} is a backup, not a data folder. `tailrace restore` checks it and makes one from it."
+        )
+    if any((folder / name).exists() for name in PATHS):
+        raise BackupError(f"{folder} is one store, not a data folder. Name the folder that holds `stores`.")
+
+
 def restore_backup(backup: Path, data_dir: Path, progress: Callable[[Copy], object]) -> Copy:
     """Check every record while copying. The store appears in `data_dir` only once it is whole."""
     if not (backup / _MARKER).is_file():

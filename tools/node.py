@@ -20,6 +20,7 @@ from ..streams.broker import open_broker as open_engine
 from ..streams.listener import StreamConnection
 from ..streams.network import Front, Listener, bind
 from .addresses import Addresses, join_address
+from .backups import require_data_folder
 from .config.listeners import DEFAULT_PORTS, Endpoint, Overrides
 from .config.load import Config, load_config
 from .config.syntax import ConfigError
@@ -97,6 +98,8 @@ class Premises:
     """What a node takes hold of before it touches its data, so that a mistake leaves no data folder behind."""
 
     def __init__(self, data_dir: Path | None, config: Config, stack: contextlib.ExitStack) -> None:
+        if data_dir is not None:
+            require_data_folder(data_dir)
         for notice in config.notices:
             logger.warning("%s", notice)
         self.certificates = {tls: Certificates(tls) for tls in {endpoint.tls for endpoint in config.endpoints} if tls}

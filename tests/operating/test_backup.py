@@ -160,3 +160,13 @@ def test_repeats_refusals_and_damage(own_broker, run, stack, tmp_path):
         api.delete("queues/%2F/events")
         assert files(own_broker.data_dir / "stores/0/logs")
     eventually(lambda: not list((own_broker.data_dir / "stores/0/logs").iterdir()))
+
+
+def test_a_backup_or_a_store_is_not_taken_for_a_data_folder(own_broker, run, cli, tmp_path):
+    run("backup", tmp_path / "backup", "--uri", own_broker.http_url)
+    own_broker.stop()
+    for folder, cause in (tmp_path / "backup", b"is a backup"), (own_broker.data_dir / "stores/0", b"is one store"):
+        before = files(folder)
+        for command in ["serve", "--stream-port=0", "--amqp-port=0", "--http-port=0"], ["verify"]:
+            assert cause in cli(*command, "--data-dir", folder, status=1).stderr
+        assert files(folder) == before

@@ -10,6 +10,7 @@ import click
 
 from ...segments.disk import LocalDisk
 from ...streams.replication import require_standalone
+from ..backups import require_data_folder
 from ..damage.plan import Plan
 from ..logs import one_line
 from .manners import tell
@@ -27,6 +28,7 @@ data_dir_option = click.option(
 @contextlib.contextmanager
 def surveyed(data_dir: Path, read_only: bool) -> Iterator[dict[Path, Plan]]:
     """Check each store, print what is wrong with it, and hold it locked for the length of the block."""
+    require_data_folder(data_dir)
     folders = sorted(path for path in (data_dir / "stores").glob("*") if path.is_dir())
     if not folders:
         raise click.ClickException(f"{data_dir} holds no Tailrace data: it has no folder stores/0. Check --data-dir.")
