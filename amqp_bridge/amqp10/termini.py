@@ -11,6 +11,7 @@ from ...protocol.amqp10.errors import Condition, ConditionError
 from ...protocol.amqp10.filters import PropertyFilter
 from ...protocol.amqp10.types import Array, Described, Symbol
 from ...protocol.convert.values import header_value
+from ...protocol.limits import NAME_BYTES_MAX
 from ...streams.destination import Destination
 from ...streams.stream import Stream
 from ..message import join_address
@@ -106,6 +107,10 @@ class Termini:
         assert isinstance(found, Stream)
         properties = PropertyFilter()
         arguments, applied = read_filters(source.filter or {}, properties)
+        if ignored := [str(key)[:NAME_BYTES_MAX] for key in source.filter or {} if key not in applied]:
+            self._session.host.warn_once(
+                f"A receiver on {found.title} gets messages unfiltered by {ignored[0]!r}: that filter is not supported."
+            )
         reply.distribution_mode, reply.filter = reply.distribution_mode and "copy", applied or None
         return Reading(EntrySource(found, properties), name, arguments, reply)
 

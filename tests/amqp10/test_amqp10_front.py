@@ -166,6 +166,13 @@ def test_filters_are_left_out_for_a_queue_and_checked_for_a_stream(peer, name):
     assert refusal(peer.receiver, stream, filter=wrong) == ("link", "amqp:precondition-failed")
 
 
+def test_a_filter_that_is_not_applied_is_logged(broker, peer, name):
+    sql = {Symbol("sql"): Described(Symbol("amqp:sql-filter"), "region = 'eu'")}
+    peer.receiver(peer.declare(name, queue_type="stream"), filter=sql)
+    assert peer.attached.source.filter is None
+    assert f"'{name}' in vhost '/' gets messages unfiltered by 'sql'" in broker.log
+
+
 def test_a_stream_group_resumes(peer, name):
     address = peer.declare(name, queue_type="stream")
     peer.publish(address, *"abc")
