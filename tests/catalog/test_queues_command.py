@@ -78,7 +78,7 @@ def test_rewind_purge_and_delete(run, api, vhost):
     assert api.get(f"queues/{vhost}") == []
 
 
-def test_a_stream_is_browsed_from_a_position_and_its_queue_is_a_group(api, vhost):
+def test_a_stream_is_browsed_from_a_position_and_its_queue_is_a_group(run, api, vhost):
     api.put(f"streams/{vhost}/s")
     assert api.http.post(f"queues/{vhost}/s/messages", content=lines(*"abcd")).json()["loaded"] == 4
     found = api.http.get(f"queues/{vhost}/s/messages", params={"from": 1, "limit": 2}).iter_lines()
@@ -90,6 +90,7 @@ def test_a_stream_is_browsed_from_a_position_and_its_queue_is_a_group(api, vhost
     api.post(f"groups/{vhost}/s/workers/reset", {"to": 3}, user=user, status=401)
     api.post(f"groups/{vhost}/s/workers/reset", {"to": 3})
     assert take(api, vhost, "workers") == ["d"]
+    assert "the queues that read it ('workers')" in run("streams", "delete", "s", status=2).stderr
 
 
 async def test_rates_and_totals_outlive_a_deleted_stream(node):

@@ -1,8 +1,13 @@
 import json
 
+import pika
 import pytest
 import trio
 
+from support.amqp10 import Peer
+from support.api import Api
+from support.programs import eventually
+from tailrace import open_broker
 from tailrace.streams.stream import create_stream
 from tailrace.tools.http.rates import SAMPLE_SECONDS
 
@@ -66,6 +71,13 @@ def test_a_dry_run_agrees_with_publishing(api, vhost):
             api.delete(f"queues/{vhost}/{queue}/contents")
 
 
+def test_dead_letters_through_the_default_exchange_are_drawn_to_their_queue(api, vhost):
+    api.dead_letters(vhost, "jobs", "retry")
+    graph = api.get(f"routing/{vhost}")
+    [edge] = graph["edges"]
+    assert [graph["nodes"][edge[end]]["name"] for end in ("from", "to")] == ["jobs", "retry"]
+
+
 def test_attention_names_parked_messages_and_stuck_links_to_those_who_may_see_them(api, vhost):
     api.put(f"queues/{vhost}/q.parked")
     api.load(vhost, "q.parked", "x")
@@ -78,6 +90,33 @@ def test_attention_names_parked_messages_and_stuck_links_to_those_who_may_see_th
     assert [item["kind"] for item in api.get(f"attention/{vhost}", user=member)] == ["parked"]
     assert api.get("attention", user=api.add_user(f"{vhost}-out")) == []
     assert "memory_bytes" not in api.get("history", user=member)
+
+
+async def test_a_broker_survives_sampling_whether_idle_or_in_use(tmp_path, monkeypatch):
+    """The broker's own task does the sampling here, so an error in it would end the block."""
+    monkeypatch.setattr("tailrace.tools.http.history.SAMPLE_SECONDS", 0.01)
+
+    def sampled(api):
+        before = len(api.get("history")["time_ms"])
+        eventually(lambda: len(api.get("history")["time_ms"]) > before + 1)
+        return api.get("history")
+
+    def use(node):
+        with Api(node) as api, Peer(node) as peer, pika.BlockingConnection(pika.URLParameters(node.amqp_uri)) as other:
+            channel = other.channel()
+            assert not any(sampled(api)["ready"])
+            api.put("vhosts/unused")
+            api.put("streams/%2F/s")
+            api.put("queues/%2F/workers", {"arguments": {"x-source-stream": "s"}})
+            channel.confirm_delivery()
+            channel.basic_publish("", "s", b"x")
+            peer.publish("/queues/s", "y")
+            assert sampled(api)["ready"][-1] == 2
+            api.delete("streams/%2F/s")
+            assert sampled(api)["ready"][-1] == 0
+
+    async with open_broker(tmp_path / "data") as node:
+        await trio.to_thread.run_sync(use, node)
 
 
 async def test_history_follows_a_lag_and_rests_when_idle(node, monkeypatch):

@@ -128,9 +128,12 @@ def truncate(name: str, before: str, uri: str, yes: bool) -> None:
 @uri_option
 @yes_option
 def delete(name: str, uri: str, yes: bool) -> None:
-    """Delete a stream with its groups, or a super stream with its partitions."""
+    """Delete a stream with its groups and the queues on it, or a super stream with its partitions."""
     with Admin(uri) as admin:
         stream = admin.get("streams", admin.vhost, name)
         kind = "super stream" if "partitions" in stream else "stream"
-        confirm(f"Delete {kind} {name!r} and its {stream['messages']:,} messages {admin.place}", yes)
+        readers = [] if yes else admin.get("groups", admin.vhost, name)
+        queues = ", ".join(repr(reader["name"]) for reader in readers if reader["kind"] == "queue")
+        also = f", with the queues that read it ({queues})," if queues else ""
+        confirm(f"Delete {kind} {name!r} and its {stream['messages']:,} messages{also} {admin.place}", yes)
         admin.call("DELETE", "streams", admin.vhost, name)

@@ -76,7 +76,10 @@ def _others(call: Call) -> Iterator[_Edge]:
             if queue.source is not None:
                 yield _Edge("source", ("queue", queue.source.stream.name), ("queue", queue.name))
             if (dead := queue.rules.dead_letter_exchange) is not None:
-                yield _Edge("dead-letter", ("queue", queue.name), ("exchange", dead), queue.rules.dead_letter_key or "")
+                key = queue.rules.dead_letter_key or ""
+                # The default exchange has no bindings to draw, and its key is the name of a queue.
+                target, label = (("queue", key), "") if key and not dead else (("exchange", dead), key)
+                yield _Edge("dead-letter", ("queue", queue.name), target, label)
 
 
 def _taken(call: Call) -> list[_Edge]:

@@ -129,8 +129,9 @@ export async function queue({ names: [vhost, name] }) {
       Ready: count(it.messages_ready),
       Unacknowledged: count(it.messages_unacknowledged),
       Consumers: count(it.consumers),
-      Bodies: bytes(it.message_bytes),
-      "On disk": bytes(it.disk_bytes),
+      // A stream's messages are not copied into its queues, and would count as no bytes.
+      Bodies: !source && bytes(it.message_bytes),
+      "On disk": !source && bytes(it.disk_bytes),
     }),
     liveCharts(
       target,

@@ -44,7 +44,9 @@ function layOut(nodes, edges) {
 }
 
 function labelOf({ kind, label, arguments: given }) {
-  const headers = Object.entries(given).map(([key, value]) => `${key}=${JSON.stringify(value)}`);
+  const headers = Object.entries(given)
+    .filter(([key]) => key !== "x-stream-partition-order")
+    .map(([key, value]) => `${key}=${JSON.stringify(value)}`);
   return [kind !== "binding" && kind, label, ...headers].filter(Boolean).join(" ");
 }
 

@@ -124,7 +124,7 @@ function truncate(it, target) {
 
 async function removeSuper({ vhost, super_stream: name }) {
   const whole = await get(path`streams/${vhost}/${name}`);
-  const loss = `Its ${plural(whole.partitions.length, "partition")} go with it: ${plural(whole.messages, "message")}, and every group's position.`;
+  const loss = `Its ${plural(whole.partitions.length, "partition")} go with it: ${plural(whole.messages, "message")}, every group's position, and the queues that read them.`;
   confirmDelete(`super stream ${name}`, loss, path`stream/super-streams/${vhost}/${name}`, url(["streams"]));
 }
 
@@ -193,7 +193,7 @@ export async function stream({ names: [vhost, name] }) {
     bindingsTo(vhost, "q", name),
     get(path`queues/${vhost}/${name}`),
   ]);
-  const loss = `Its ${plural(it.messages, "message")}, its bindings and the positions of its ${plural(it.groups, "reader")} are lost for good.`;
+  const loss = `Its ${plural(it.messages, "message")}, its bindings and the positions of its ${plural(it.groups, "reader")} are lost for good. Queues that read it go too.`;
   return page(
     {
       title: name,
