@@ -32,7 +32,6 @@ class LostRounds:
         except StoreDamageError:
             start = None
         witness = read_witness(disk, start.salt if start else None)
-        self.has_snapshot = start is not None
         start = start or decode_snapshot(encode_snapshot(State(), witness.salt if witness else salt, 1), "")
         assert start is not None
         self._disk = disk

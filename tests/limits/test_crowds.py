@@ -10,7 +10,7 @@ from simulator.peers import LostError, StreamPeer
 from support import amqp10
 from support.amqp import Wire, x
 from support.stream_client import sub_batch
-from support.stream_peer import FIRST, NEXT, OneThread, frame, peers_of, publish_frame
+from support.stream_peer import FIRST, NEXT, OneThread, frame, peers_of
 from tailrace.protocol import limits
 from tailrace.protocol.amqp091 import methods as m
 from tailrace.protocol.amqp091.codec import encode_method
@@ -95,7 +95,7 @@ async def test_subscriptions_that_each_hold_many_filtered_chunks(capped, name):
         async with await trio.open_tcp_stream(capped.host, capped.stream_port) as stream:
             await (peer := StreamPeer(stream)).open()
             await peer.create(name)
-            await peer.send(publish_frame(0, range(40_000), [b"m"] * 40_000, [b"a", b"b"] * 20_000))
+            await peer.publish([b"m"] * 40_000, values=[b"a", b"b"] * 20_000)
             with contextlib.suppress(AssertionError, LostError, trio.BrokenResourceError):
                 for number in range(100):
                     await peer.send(c.Subscribe(number, number, name, FIRST, 1, properties))
