@@ -56,6 +56,7 @@ def open_store(disk: Disk, random: Random) -> Store:
     if replay.generation > start.generation:
         # A checkpoint was interrupted and both journal files are in use. Finish it, to free one.
         checkpoint = Checkpoint(state, replay.salt, replay.generation)
+        checkpoint.capture()
         store.write_checkpoint(checkpoint)
         checkpoint.finish()
     store.checkpoint()

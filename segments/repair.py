@@ -211,7 +211,9 @@ class Repair:
 
     def _commit(self) -> None:
         disk, state = self._disk, self.state
-        write_flushes(disk, Checkpoint(state, self._salt, 0).flushes)
+        checkpoint = Checkpoint(state, self._salt, 0)
+        checkpoint.capture()
+        write_flushes(disk, checkpoint.flushes)
         for log in list(state.logs.values()):
             log.image = None
             log.size = sum(segment.size for segment in log.segments)

@@ -72,14 +72,25 @@ _decode_log = msgspec.msgpack.Decoder(_LogImage).decode
 
 
 def encode_snapshot(state: State, salt: int, generation: int) -> bytes:
-    logs = [msgspec.Raw(log.image or _encode_log(log)) for log in state.logs.values() if log.durable]
-    body = msgspec.msgpack.encode(
-        Snapshot(salt, generation, state.round, state.epoch, state.issued, state.next_log_id, state.tables, logs)
-    )
+    snapshot = snapshot_without_logs(state, salt, generation)
+    snapshot.logs = [msgspec.Raw(encode_log(log)) for log in state.logs.values() if log.durable]
+    return encode_whole(snapshot)
+
+
+def snapshot_without_logs(state: State, salt: int, generation: int) -> Snapshot:
+    """Later changes to the state leave it as it is."""
+    tables = {name: rows.copy() for name, rows in state.tables.items()}
+    return Snapshot(salt, generation, state.round, state.epoch, state.issued, state.next_log_id, tables, [])
+
+
+def encode_whole(snapshot: Snapshot) -> bytes:
+    body = msgspec.msgpack.encode(snapshot)
     return _HEADER.pack(_MAGIC, FORMAT_VERSION, crc32c(body, FORMAT_VERSION)) + body
 
 
-def _encode_log(log: Log) -> bytes:
+def encode_log(log: Log) -> bytes:
+    if log.image is not None:
+        return log.image
     for offsets in log.offset_sets.values():
         offsets.run_optimize()
     log.image = msgspec.msgpack.encode(

@@ -2,6 +2,8 @@
 
 # Compiled with mypyc.
 
+from collections.abc import Callable
+
 from pyroaring import BitMap64
 
 from .changes import STORE, AddOffsets, Append, Change, CreateLog, DropLog, Put, Reach, Replace, Seal, Tables, Trim
@@ -25,6 +27,8 @@ class State:
         self.buffered_bytes = 0
         self.garbage: list[str] = []
         """Files and folders that nothing committed refers to any more."""
+        self.before_change: Callable[[Log], None] | None = None
+        """Set while a checkpoint has logs left to capture."""
 
     def apply(self, change: Change) -> None:
         if isinstance(change, CreateLog):
@@ -34,7 +38,7 @@ class State:
             _put(self.tables, change)
             return
         log = self.logs[change.log_id]
-        log.image = None
+        self._touch(log)
         if isinstance(change, Append):
             self.append(log, change)
         elif isinstance(change, Put):
@@ -65,7 +69,7 @@ class State:
         self.next_log_id = max(self.next_log_id, log.id + 1)
 
     def append(self, log: Log, change: Append) -> None:
-        log.image = None
+        self._touch(log)
         if not log.segments or log.segments[-1].first_offset != change.segment:
             if log.segments:
                 log.segments[-1].sealed = True
@@ -85,6 +89,11 @@ class State:
 
     def flushed(self, segment: Segment, position: int) -> None:
         self.buffered_bytes -= segment.flushed_to(position)
+
+    def _touch(self, log: Log) -> None:
+        if self.before_change is not None:
+            self.before_change(log)
+        log.image = None
 
     def _trim(self, log: Log, first_offset: int) -> None:
         if first_offset > log.first_offset:

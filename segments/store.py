@@ -120,18 +120,18 @@ class Store:
     def begin_checkpoint(self) -> Checkpoint:
         """The second step, right after `switch_journal`."""
         self.state.round += 1
-        checkpoint = Checkpoint(self.state, self.journal.salt, self.journal.generation)
-        self.snapshot_bytes = len(checkpoint.snapshot)
-        return checkpoint
+        return Checkpoint(self.state, self.journal.salt, self.journal.generation)
 
     def write_checkpoint(self, checkpoint: Checkpoint) -> None:
-        """The third step, on any thread. `checkpoint.finish` is the last."""
+        """The third step, on any thread, once it is captured. `checkpoint.finish` is the last."""
         checkpoint.write(self.reserve)
+        self.snapshot_bytes = checkpoint.snapshot_bytes
 
     def checkpoint(self) -> None:
         self.remove_files(self.take_garbage())
         self.switch_journal()
         checkpoint = self.begin_checkpoint()
+        checkpoint.capture()
         self.write_checkpoint(checkpoint)
         checkpoint.finish()
         self.reserve.fit(self.bytes_owed())

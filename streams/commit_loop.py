@@ -146,8 +146,11 @@ class CommitLoop:
     async def _finish_checkpoint(self) -> None:
         commits = self._commits
         if self._checkpoint is not None:
+            while self._checkpoint.capture_some():
+                await trio.lowlevel.checkpoint()
             await self._patiently(commits.in_background, partial(self._store.write_checkpoint, self._checkpoint))
-            self._checkpoint.finish()
+            while self._checkpoint.finish_some():
+                await trio.lowlevel.cancel_shielded_checkpoint()
             self._checkpoint = None
             commits.is_behind = False
             commits.hurry()

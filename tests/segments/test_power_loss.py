@@ -49,7 +49,10 @@ class Workload:
             self.allowed.append(self._fill(store, copy.deepcopy(self.allowed[0][0])))
             store.commit()
             del self.allowed[0]
-            if checkpoint is not None:  # It was captured a round ago.
+            if (
+                checkpoint is not None
+            ):  # It began a round ago, and has had to capture the logs which that round changed.
+                checkpoint.capture()
                 checkpoint.write(disk)
                 checkpoint.finish()
                 checkpoint = None

@@ -54,7 +54,7 @@ ORDERS = [
         "the snapshot comes before the buffered records",
         "segments/checkpoint.py",
         "        write_flushes(disk, self.flushes)\n",
-        "        write_snapshot(disk, self.snapshot)\n",
+        "        write_snapshot(disk, snapshot)\n",
     ),
     Mutant(
         "a snapshot is renamed before it is synced",
