@@ -11,7 +11,7 @@ from support.amqp import Wire
 from support.programs import eventually
 from tailrace.protocol.amqp091 import methods as m
 from tailrace.streams.stream import declare_stream
-from tailrace.tools.collector import Collector
+from tailrace.tools.collector import CHECKS_ABOVE_MAX, Collector
 
 
 class Cycle:
@@ -29,24 +29,33 @@ def blocks(monkeypatch):
     gc.enable()
 
 
-def collects(collector):
+async def collects(collector, broker=None, checks=CHECKS_ABOVE_MAX):
+    """With `broker`, it commits between the checks."""
     garbage = weakref.ref(Cycle())
-    collector.check()
+    for _ in range(checks):
+        if broker is not None:
+            await broker.commits.synced()
+        collector.check()
     return garbage() is None
 
 
 async def test_a_busy_broker_collects_at_twice_the_heap_and_a_quiet_one_sooner(node, blocks):
     collector = Collector(lambda: [node.broker])
-    for size, is_busy, expected in (
-        (19_000, True, False),
-        (21_000, True, True),
-        (30_000, True, False),
-        (30_000, False, True),
+    for size, busy, expected in (
+        (19_000, node.broker, False),
+        (21_000, node.broker, True),
+        (30_000, node.broker, False),
+        (30_000, None, True),
     ):
         blocks[0] = size
-        if is_busy:
-            await node.broker.commits.synced()
-        assert collects(collector) == expected
+        assert await collects(collector, busy) == expected
+
+
+async def test_growth_that_passes_by_itself_starts_no_collection(node, blocks):
+    collector = Collector(lambda: [node.broker])
+    for size in 50_000, 10_000, 50_000:
+        blocks[0] = size
+        assert not await collects(collector, checks=CHECKS_ABOVE_MAX - 1)
 
 
 async def test_a_closed_amqp_connection_is_freed_with_no_collection(node, blocks):
@@ -65,8 +74,18 @@ async def test_new_streams_account_for_their_share_until_they_are_deleted(node, 
     collector = Collector(lambda: [node.broker])
     streams = [declare_stream(node.broker.vhost("/"), f"stream-{number}", {}) for number in range(200)]
     blocks[0] += 200 * 100
-    assert not collects(collector)
+    assert not await collects(collector)
     for stream in streams:
         stream.delete()
-    assert not collects(collector)
-    assert any(collects(collector) for _ in range(20))
+    await node.broker.commits.synced()
+    assert await collects(collector, checks=2 * CHECKS_ABOVE_MAX)
+
+
+async def test_stored_groups_account_for_their_share(node, blocks):
+    collector = Collector(lambda: [node.broker])
+    stream = declare_stream(node.broker.vhost("/"), "events", {})
+    for number in range(2000):
+        stream.cursors.open(f"group-{number}").store(0)
+    await node.broker.commits.synced()
+    blocks[0] += 2000 * 10
+    assert not await collects(collector)
