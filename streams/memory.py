@@ -1,10 +1,29 @@
-"""What the operating system says of this process's memory."""
+"""This process's memory, as the operating system and the allocator see it."""
 
 import contextlib
+import ctypes
 import gc
 from pathlib import Path
+from typing import Final
 
 import psutil
+
+_M_TRIM_THRESHOLD: Final = -1
+_M_MMAP_THRESHOLD: Final = -3
+_M_ARENA_MAX: Final = -8
+_KEPT_BYTES: Final = 32 * 2**20
+
+
+def reuse_freed_buffers() -> None:
+    """Have glibc keep some freed memory, in one heap for all threads.
+
+    It would otherwise give large buffers back to the system as they are freed, and the next ones would take a fault
+    for every page.
+    """
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+        mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES)
+        mallopt(_M_ARENA_MAX, 1)
 
 
 class Memory:
@@ -21,8 +40,6 @@ class Memory:
 
     def give_back(self) -> None:
         """Return freed memory to the system. glibc would keep it, and `used` would never fall."""
-        import ctypes
-
         gc.collect()
         if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
             trim(0)

@@ -14,6 +14,7 @@ import trio
 from click.core import ParameterSource
 
 from ... import __version__
+from ...streams.memory import reuse_freed_buffers
 from .. import systemd
 from ..collector import Collector, collect_only_the_young
 from ..config.cluster import ClusterConfig
@@ -74,6 +75,7 @@ def serve(
     loaded = load_config(config, Overrides(bind, ports, port_offset, etcd, node))
     start_logging(log_level or loaded.log_level, log_format or loaded.log_format)
     _allow_more_descriptors()
+    reuse_freed_buffers()
     trio.run(_serve, folder, loaded)
 
 
