@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 
 import trio
@@ -23,7 +24,7 @@ from .network import Network
 from .parameters import GLOBAL, Parameters
 from .replication import require_standalone
 from .scrub import Scrubber
-from .settings import Settings
+from .settings import Limits, Settings
 from .standstill import Standstill
 from .stream import load_streams
 from .table import Table
@@ -146,6 +147,13 @@ class Broker:
         for connection in list(self.connections):
             connection.close("broker forced connection closure with reason 'shutdown'")
         self.stop_watchers.notify()
+
+    def set_limits(self, limits: Limits) -> None:
+        self.settings = settings = replace(self.settings, **limits)
+        self.memory.used_bytes_max, self.memory.share_max = settings.memory_bytes_max, settings.memory_share_max
+        self.disk.free_bytes_min = settings.disk_floor_bytes(self.memory.total_bytes)
+        self.memory.measure()
+        self.disk.measure()
 
     def _check_rights(self) -> None:
         for connection in list(self.connections):

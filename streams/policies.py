@@ -11,6 +11,7 @@ from .equivalence import require_name
 from .errors import NotFoundError, PreconditionFailedError
 from .patterns import Matcher, compile_pattern
 from .policy_keys import APPLY_TO, INERT_KEYS, OPERATOR_KEYS, POLICY_KEYS
+from .replication import Directory
 from .table import Table
 from .watchers import Watchers
 
@@ -40,7 +41,9 @@ class Effective(NamedTuple):
     values: tables.Table
 
 
-def validate_policy(name: str, policy: Policy, *, operator: bool = False) -> list[str]:
+def validate_policy(
+    name: str, policy: Policy, *, operator: bool = False, cluster: Directory | None = None
+) -> list[str]:
     """Refuse an invalid policy. Return the keys in it that have no effect here."""
     require_name("policy", name)
     compile_pattern(policy.pattern)
@@ -64,14 +67,19 @@ def validate_policy(name: str, policy: Policy, *, operator: bool = False) -> lis
             raise PreconditionFailedError(f"invalid policy setting '{key}': {error}") from None
     if sum(key.startswith("federation-upstream") for key in policy.definition) > 1:
         raise PreconditionFailedError("a policy takes only one of federation-upstream, -set and -pattern")
+    if cluster is not None:
+        for key in ("initial-cluster-size", "target-group-size"):
+            cluster.require_replicas(policy.definition.get(key))
     return inert
 
 
 class PolicySet:
     """The policies of one rank, users' or operators'."""
 
-    def __init__(self, rows: Table[Policy], watchers: Watchers[[]], *, operator: bool) -> None:
+    def __init__(self, commits: Committer, table: str, watchers: Watchers[[]], *, operator: bool) -> None:
+        rows = Table(commits, table, Policy)
         self.policies = {name: policy for (name,), policy in rows.load().items()}
+        self._commits = commits
         self._rows = rows
         self._watchers = watchers
         self._operator = operator
@@ -84,7 +92,7 @@ class PolicySet:
         return self.policies[name]
 
     def put(self, name: str, policy: Policy) -> None:
-        if inert := validate_policy(name, policy, operator=self._operator):
+        if inert := validate_policy(name, policy, operator=self._operator, cluster=self._commits.directory):
             logger.warning("These keys of policy %r have no effect in Tailrace: %s.", name, ", ".join(inert))
         self.put_all({name: policy})
 
@@ -125,10 +133,8 @@ class Policies:
 
     def __init__(self, commits: Committer, vhost_name: str) -> None:
         self.watchers: Watchers[[]] = Watchers()
-        self.regular = PolicySet(Table(commits, f"policies:{vhost_name}", Policy), self.watchers, operator=False)
-        self.operator = PolicySet(
-            Table(commits, f"operator_policies:{vhost_name}", Policy), self.watchers, operator=True
-        )
+        self.regular = PolicySet(commits, f"policies:{vhost_name}", self.watchers, operator=False)
+        self.operator = PolicySet(commits, f"operator_policies:{vhost_name}", self.watchers, operator=True)
 
     def effective(self, kind: str, name: str, arguments: tables.Table) -> Effective:
         """Resolve the settings of an `exchange`, a `classic` or `quorum` queue or a `stream`, given valid arguments."""

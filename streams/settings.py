@@ -1,6 +1,10 @@
 """What an operator can set about the engine. tools/config maps the config file onto it."""
 
 from dataclasses import dataclass
+from typing import Any
+
+type Limits = dict[str, Any]
+"""New values for the fields of `Settings` that raise the memory and disk alarms."""
 
 
 @dataclass(frozen=True, kw_only=True)

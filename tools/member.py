@@ -3,12 +3,15 @@
 import contextlib
 import ipaddress
 import json
+import logging
 import os
 import socket
 import ssl
 from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+from urllib.parse import urlsplit
 
 import trio
 
@@ -29,11 +32,14 @@ from ..streams.listener.handshake import advertise
 from ..streams.machine import Machine
 from ..streams.network import Listener
 from ..streams.replication import Relay
+from ..streams.settings import Limits
 from .config.cluster import ClusterConfig, EtcdConfig
 from .config.load import Config
 from .config.syntax import ConfigError
 from .node import ListenError, Premises, Services, bind_endpoint, http_url_of, listener_name, listening, ungrouped
 from .tls import Certificates
+
+logger = logging.getLogger(__name__)
 
 
 @contextlib.asynccontextmanager
@@ -64,6 +70,10 @@ async def run_member(data_dir: Path | None, config: Config, cluster: ClusterConf
         if serving:
             serving.serve(port)
         host = cluster.advertised_host or _reachable(port.host)
+        if _is_loopback(host) and not all(_is_loopback(urlsplit(url).hostname or "") for url in cluster.etcd.urls):
+            logger.warning(
+                "Nodes on other machines cannot reach this one at %s. Give --bind or cluster.listener.ip.", host
+            )
         member = Member("", host, port.port, release=__version__, clients=node.addresses(host))
         transport = TcpTransport(port, (lambda: calling.context) if calling else None)
         async with (
@@ -112,7 +122,12 @@ class MemberNode:
         return [keeper.broker for keeper in self.membership.keepers.values() if keeper.broker]
 
     def describe(self) -> dict[str, Any]:
-        return steering.describe(self.membership.registry.view, self.membership.site.cluster.quorum)
+        """While this node leads the home store, which hears of the other stores' alarms."""
+        found = steering.describe(self.membership.registry.view, self.membership.site.cluster.quorum)
+        tenders = directory.tenders if (directory := self.membership.keepers[HOME].directory) else {}
+        for store in found["stores"]:
+            store["alarm"] = tender.alarm if (tender := tenders.get(store["store"])) and tender.is_connected else None
+        return found
 
     def http_url(self, has_tls: bool) -> str | None:
         return http_url_of(self._premises.listeners, has_tls)
@@ -158,15 +173,15 @@ class MemberNode:
 
     # What nodes ask each other on an operator's behalf.
 
-    async def enquire(self, name: str, stop: bool = False) -> Report | None:
+    async def enquire(self, name: str, request: Enquire) -> Report | None:
         """None if the node cannot be reached."""
         site = self.membership.site
         if name == site.cluster.node:
-            return self._report(stop)
+            return self._report(request)
         if name in site.registry.view.alive:
             with contextlib.suppress(PeerLostError):
                 async with site.peers.call(name, site.registry.view.members[name]) as channel:
-                    await channel.send(Enquire(stop))
+                    await channel.send(request)
                     return await channel.expect(Report)
         return None
 
@@ -174,7 +189,7 @@ class MemberNode:
         found: dict[str, Report | None] = dict.fromkeys(self.membership.registry.view.members)
 
         async def ask(name: str) -> None:
-            found[name] = await self.enquire(name)
+            found[name] = await self.enquire(name, Enquire())
 
         async with trio.open_nursery() as nursery:
             for name in found:
@@ -182,13 +197,17 @@ class MemberNode:
         return found
 
     async def answer(self, channel: Channel, request: Enquire) -> None:
-        await channel.send(self._report(request.stop))
+        await channel.send(self._report(request))
 
-    def _report(self, stop: bool) -> Report:
-        if stop:
+    def _report(self, request: Enquire) -> Report:
+        site = self.membership.site
+        if request.stop:
             self.request_stop()
-        settings, memory = self._config.settings, self.machine.memory
-        total_bytes = settings.memory_bytes_total or memory.total()
+        if limits := cast(Limits, request.limits):
+            site.settings = replace(site.settings, **limits)
+            for broker in self.brokers():
+                broker.set_limits(limits)
+        settings, memory, total_bytes = site.settings, self.machine.memory, site.memory_bytes_total
         stores = [keeper.replica.store for keeper in self.membership.keepers.values()]
         return Report(
             os.getpid(),
@@ -197,8 +216,9 @@ class MemberNode:
             memory.used(),
             min(settings.memory_bytes_max or int(total_bytes * settings.memory_share_max), total_bytes),
             self.disk(HOME).free_bytes(),
-            settings.disk_floor_bytes(total_bytes),
+            site.disk_floor_bytes,
             sum(len(store.damage) for store in stores if store),
+            {resource: reason for broker in self.brokers() for resource, reason in broker.alarms.active.items()},
             [(each.protocol, each.tls is not None, each.host, each.port) for each in self._premises.listeners],
         )
 
@@ -215,3 +235,10 @@ def _bind_port(cluster: ClusterConfig) -> socket.socket:
 
 def _reachable(host: str, otherwise: str | None = None) -> str:
     return (otherwise or socket.gethostname()) if ipaddress.ip_address(host).is_unspecified else host
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

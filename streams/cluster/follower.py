@@ -19,9 +19,7 @@ from ...segments.store import Store
 from ..alarms import DISK, Alarms, DiskGauge
 from ..commit import Committer
 from ..commit_loop import CommitLoop
-from ..machine import Machine
 from ..scrub import Scrubber
-from ..settings import Settings
 from ..turns import Turns
 from .errors import PeerLostError
 from .history import START
@@ -29,6 +27,7 @@ from .messages import Ack, CatchUp, Cut, Follow, Held, Message, Parcel, Resume, 
 from .peers import Channel
 from .replica import Replica
 from .rounds import received_round
+from .site import Site
 
 _logger = logging.getLogger(__name__)
 
@@ -38,11 +37,11 @@ _MEASURE_SECONDS: Final = 1.0
 class Follower:
     """Runs the same commit loop as a leader, on rounds that arrive whole. So it checkpoints and scrubs alike."""
 
-    def __init__(self, replica: Replica, channel: Channel, machine: Machine, settings: Settings) -> None:
+    def __init__(self, replica: Replica, channel: Channel, site: Site) -> None:
         self._replica = replica
         self._channel = channel
-        self._machine = machine
-        self._settings = settings
+        self._site = site
+        self._machine = site.machine
         self._sequence = 0
         self._shortage: str | None = None
         self._sending = trio.Lock()
@@ -88,11 +87,9 @@ class Follower:
         commits = Committer(self._store, Turns(nursery), self._machine)
         commits.replication = self
         nursery.start_soon(CommitLoop(commits).run)
-        nursery.start_soon(Scrubber(commits, self._settings.scrub_bytes_per_second).run)
+        nursery.start_soon(Scrubber(commits, self._site.settings.scrub_bytes_per_second).run)
         self._sequence = (self._replica.stamp or START).sequence
-        total_bytes = self._settings.memory_bytes_total or self._machine.memory.total()
-        gauge = DiskGauge(commits, self._alarms, self._settings.disk_floor_bytes(total_bytes))
-        nursery.start_soon(self._watch_disk, gauge)
+        nursery.start_soon(self._watch_disk, DiskGauge(commits, self._alarms, self._site.disk_floor_bytes))
         await self._acknowledge()
         while True:
             message, parts = await self._channel.receive()
@@ -120,6 +117,7 @@ class Follower:
         """The leader blocks publishers while any replica is short of space."""
         while True:
             await trio.sleep(_MEASURE_SECONDS)
+            gauge.free_bytes_min = self._site.disk_floor_bytes
             gauge.measure()
             if (DISK in self._alarms.active) != (self._shortage is not None):
                 await self._acknowledge()

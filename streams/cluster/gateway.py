@@ -41,9 +41,8 @@ class _Term(NamedTuple):
 
 class Gateway:
     def __init__(self, site: Site, keepers: Mapping[int, Keeper], nursery: trio.Nursery) -> None:
-        total_bytes = site.settings.memory_bytes_total or site.machine.memory.total()
         self.turns = Turns(nursery)
-        self.network = Network(self.turns, site.machine, total_bytes // CONNECTIONS_MEMORY_DIVISOR)
+        self.network = Network(self.turns, site.machine, site.memory_bytes_total // CONNECTIONS_MEMORY_DIVISOR)
         self.patience_seconds = site.cluster.patience_seconds
         self.refusal = site.host.refusal
         self._site = site

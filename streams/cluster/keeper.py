@@ -216,7 +216,7 @@ class Keeper:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(end_when_over)
                 async with site.peers.call(placement.leader, member) as channel:
-                    follower = Follower(replica, channel, site.machine, site.settings)
+                    follower = Follower(replica, channel, site)
                     await follower.run(self.number, placement.epoch)
                 nursery.cancel_scope.cancel()
             rest = 0

@@ -191,9 +191,10 @@ class Forward(_Message):
 
 
 class Enquire(_Message):
-    """Asks a node for its `Report`, and perhaps to stop then."""
+    """Asks a node for its `Report`, and perhaps to change its limits first or to stop afterwards."""
 
     stop: bool = False
+    limits: dict[str, int | float | None] = {}
 
 
 class Report(_Message):
@@ -205,6 +206,8 @@ class Report(_Message):
     disk_free: int
     disk_free_limit: int
     damaged_files: int
+    alarms: dict[str, str]
+    """Those of the stores that it leads."""
     listeners: list[tuple[str, bool, str, int]]
     """Protocol, whether it has TLS, host and port."""
 

@@ -6,7 +6,10 @@ from .view import View
 
 
 def choose_replicas(view: View, number: int, count: int) -> tuple[str, ...]:
-    """A node that is down keeps its place until an operator removes it. Free places go to the least loaded."""
+    """A node that is down keeps its place until an operator removes it.
+
+    Free places go to the least loaded, and rather than stay free, to nodes that are drained or down.
+    """
     current = view.stores[number]
     kept = [name for name in current.replicas if name in view.members]
     if plan := live_plan(view, number):
@@ -14,7 +17,8 @@ def choose_replicas(view: View, number: int, count: int) -> tuple[str, ...]:
         return tuple(sorted(plan if is_done else {*plan, *kept}))
     kept.sort(key=lambda name: (name != current.leader, name not in current.in_sync))
     load = Counter(name for each in view.stores.values() for name in each.replicas)
-    spare = sorted((name for name in view.serving if name not in kept), key=lambda name: load[name])
+    spare = [name for name in view.members if name not in kept]
+    spare.sort(key=lambda name: (name not in view.serving, name not in view.alive, load[name]))
     return tuple(sorted((kept + spare)[:count]))
 
 

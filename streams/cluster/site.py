@@ -40,12 +40,21 @@ class Host(Protocol):
         """What a client is sent if no leader can be found for it."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Site:
     cluster: ClusterSettings
     settings: Settings
+    """Replaced when an operator changes a limit."""
     machine: Machine
     registry: Registry
     peers: Peers
     transport: Transport
     host: Host
+
+    @property
+    def memory_bytes_total(self) -> int:
+        return self.settings.memory_bytes_total or self.machine.memory.total()
+
+    @property
+    def disk_floor_bytes(self) -> int:
+        return self.settings.disk_floor_bytes(self.memory_bytes_total)

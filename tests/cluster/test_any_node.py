@@ -178,6 +178,30 @@ def test_status_and_metrics(three, follower, api, cli):
     assert 'tailrace_cluster_node_up{node="c"} 1.0' in metrics
 
 
+def test_a_limit_is_set_on_the_dialled_node_and_its_alarm_shows_everywhere(three, cli):
+    cli("cluster", "rebalance", "--uri", three["a"].http_url)
+    home, other = three.leader(0), three.leader(1)
+    with Api(other) as there, Api(home) as here:
+        there.put("node/memory-watermark", {"absolute": 1})
+        assert here.get("health/checks/local-alarms") == {"status": "ok"}
+        for found in (
+            here.get("health/checks/alarms", status=503),
+            there.get("health/checks/local-alarms", status=503),
+        ):
+            assert [(each["node"], each["resource"]) for each in found["alarms"]] == [(other.name, "memory")]
+        assert (
+            f'tailrace_cluster_node_alarms{{node="{other.name}"}} 1.0' in here.http.get(f"{home.http_url}/metrics").text
+        )
+        eventually(lambda: here.get("cluster")["stores"][1]["alarm"])
+        there.put("node/memory-watermark", {"relative": 0.6})
+
+        there.put("node/disk-free-limit", {"absolute": 2**60})
+        eventually(lambda: here.http.get("health/checks/local-alarms").status_code == 503)
+        assert f"Replica disk alarm on node {home.name}" in cli("ctl", "alarms", "--uri", home.http_url).stdout.decode()
+        there.put("node/disk-free-limit", {"absolute": 50_000_000})
+        eventually(lambda: here.http.get("health/checks/alarms").status_code == 200)
+
+
 def test_a_single_node_shows_itself_and_names_the_way_in(broker, cli):
     shown = json.loads(cli("cluster", "status", "--json", "--uri", broker.stream_uri).stdout)
     assert (shown["clustered"], len(shown["nodes"]), len(shown["stores"])) == (False, 1, 1)

@@ -67,6 +67,8 @@ def test_the_life_of_a_cluster(cluster, cli):
     for name, last in ("bc", "cb"):
         uri = ("--uri", cluster[name].http_url)
         cli("cluster", "drain", name, *uri)
+        with Api(cluster[name]) as api:
+            api.get("health/checks/is-in-service", status=503)
         cli("ctl", "stop", *uri)
         assert cluster[name].process.wait() == 0
         cluster[name].process = None
@@ -80,6 +82,8 @@ def test_the_life_of_a_cluster(cluster, cli):
     with Api(cluster["d"]) as api, Client(cluster["d"]) as client:
         with refused(406, "this cluster keeps 3"):
             client.declare("wide", queue_type="quorum", quorum_initial_group_size=4)
+        policy = {"pattern": "wide", "definition": {"initial-cluster-size": 4}}
+        assert "this cluster keeps 3" in api.put("policies/%2F/wide", policy, status=400)["reason"]
         assert "Drain it or stop it" in api.delete("cluster/nodes/b", status=400)["reason"]
     cluster["b"].kill()
     uri = ("--uri", cluster["d"].http_url)

@@ -4,6 +4,7 @@ from random import Random
 
 from tailrace.segments import journal, snapshot, witness
 from tailrace.segments.repair import Repair
+from tailrace.segments.replay import newest_snapshot
 from tailrace.segments.segment import LOGS_FOLDER
 
 
@@ -13,7 +14,9 @@ def check_at_rest(disk):
         return
     repair = Repair(disk, Random(0))
     assert not repair.is_needed, f"verify found {repair.findings + repair.losses}"
-    if repair.state.issued:
+    start = newest_snapshot(disk)
+    # A replica that is being sent a copy has no journal yet, and its snapshot says all that was issued.
+    if repair.state.issued > (0 if start is None or start.generation else start.state().issued):
         note = witness.read_witness(disk, None)
         assert note is not None, "the witness is gone"
         assert note.ceiling >= repair.state.issued, "more offsets were issued than the witness allows for"

@@ -283,6 +283,6 @@ class Import:
         self._check_policy(entry.place, self._broker.vhost(entry.vhost), entry.name, policy, operator=False)
 
     def _check_policy(self, place: str, vhost: VirtualHost, name: str, policy: Policy, *, operator: bool) -> None:
-        if inert := validate_policy(name, policy, operator=operator):
+        if inert := validate_policy(name, policy, operator=operator, cluster=vhost.commits.directory):
             self._document.notice(place, f"{', '.join(inert)} {'have' if inert[1:] else 'has'} no effect in Tailrace")
         self._policies.setdefault(vhost.policies.operator if operator else vhost.policies.regular, {})[name] = policy

@@ -15,6 +15,7 @@ _NODES: Final = (
     ("tailrace_cluster_node_memory_bytes", "Its memory in use"),
     ("tailrace_cluster_node_disk_free_bytes", "Its free disk space"),
     ("tailrace_cluster_node_damaged_segments", "Its damaged segment files that no replica has mended yet"),
+    ("tailrace_cluster_node_alarms", "The alarms that block publishers of the stores that it leads"),
 )
 _STORES: Final = (
     ("tailrace_store_up", "1 while the store has a leader and enough replicas in sync"),
@@ -31,7 +32,9 @@ async def tables(member: MemberNode) -> list[tuple[Sequence[Sequence[str]], Sequ
     nodes: list[Row] = []
     for name, each in view.members.items():
         report = reports.get(name)
-        usage = (report.memory_used, report.disk_free, report.damaged_files) if report else (None, None, None)
+        usage: Sequence[int | None] = [None] * 4
+        if report is not None:
+            usage = report.memory_used, report.disk_free, report.damaged_files, len(report.alarms)
         nodes.append(((name,), (name in view.alive, each.drained, *usage)))
     stores: list[Row] = []
     for number, store in view.stores.items():

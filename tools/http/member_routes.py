@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Final
@@ -12,18 +12,19 @@ from starlette.responses import Response
 
 from ...streams.cluster import steering
 from ...streams.cluster.errors import EtcdError
-from ...streams.cluster.messages import Report
+from ...streams.cluster.messages import Enquire, Report
 from ...streams.cluster.registry import Registry
 from ...streams.cluster.settings import ClusterSettings
 from ...streams.cluster.view import HOME
 from ...streams.errors import NotFoundError
+from ...streams.settings import Limits
 from ..addresses import join_address
 from . import guards
 from .call import Call, Json
 from .listing import Listing, rows
 from .replies import HttpError, bad_request
 from .resources.cluster import contents_of
-from .resources.control import node_status
+from .resources.control import disk_limit, memory_limit, node_status
 from .resources.health import port_verdict, verdict
 from .resources.overview import protocol_name, show_node
 from .routes import Route
@@ -36,6 +37,7 @@ logger = logging.getLogger(__name__)
 type _Handler = Callable[[Call], object]
 
 _SHOW_STREAMS: Final = ("/api/stream", "/api/groups", "/api/queues")
+_FOR_BALANCERS: Final = ("/api/health/checks/is-in-service", "/api/health/checks/ready-to-serve-clients")
 
 
 def adapt(routes: list[Route]) -> list[Route]:
@@ -44,6 +46,8 @@ def adapt(routes: list[Route]) -> list[Route]:
             return partial(_with_news, route.handler)
         if route.path == "/api/backup":
             return partial(_back_up, route.handler)
+        if route.path in _FOR_BALANCERS:
+            return partial(_unless_drained, route.handler)
         return _HANDLERS.get((route.method, route.path), route.handler)
 
     return [replace(route, handler=handler_for(route)) for route in routes]
@@ -73,6 +77,15 @@ async def _with_news(handler: _Handler, call: Call) -> object:
         guards.check_rights(call)
     result = handler(call)
     return await result if inspect.isawaitable(result) else result
+
+
+def _unless_drained(handler: _Handler, call: Call) -> object:
+    return verdict(f"Node {_dialled(call)} is drained.") if _is_drained(call, _dialled(call)) else handler(call)
+
+
+def _is_drained(call: Call, name: str) -> bool:
+    member = _registry(call).view.members.get(name)
+    return member is not None and member.drained
 
 
 def _back_up(handler: _Handler, call: Call) -> object:
@@ -128,13 +141,34 @@ def _usage(report: Report) -> Json:
 
 def _alarms(report: Report) -> list[str]:
     raised = {"memory": report.memory_used > report.memory_limit, "disk": report.disk_free < report.disk_free_limit}
-    return [resource for resource, is_raised in raised.items() if is_raised]
+    return list({resource: None for resource, is_raised in raised.items() if is_raised} | report.alarms)
+
+
+def _blocking(reports: Mapping[str, Report | None]) -> list[Json]:
+    """The alarms that block the publishers of some store."""
+    return [
+        {"type": "resource_limit", "node": name, "resource": resource, "reason": reason}
+        for name, report in reports.items()
+        for resource, reason in (report.alarms.items() if report else ())
+    ]
+
+
+def _alarm_verdict(reports: Mapping[str, Report | None]) -> Response:
+    alarms = _blocking(reports)
+    return verdict(" ".join(each["reason"] for each in alarms), alarms=alarms) if alarms else verdict(None)
+
+
+async def _check_alarms(call: Call) -> Response:
+    return _alarm_verdict(await _member(call).reports())
+
+
+async def _check_local_alarms(call: Call) -> Response:
+    return _alarm_verdict({_dialled(call): await _report(call)})
 
 
 def _show_node(call: Call, name: str, report: Report | None) -> Json:
-    member = _registry(call).view.members.get(name)
     shown = {"name": name, "type": "disc", "running": report is not None, "partitions": []}
-    shown["being_drained"] = member is not None and member.drained
+    shown["being_drained"] = _is_drained(call, name)
     if name == call.api.node_name:
         return show_node(call) | shown
     if report is None:
@@ -150,25 +184,28 @@ async def _list_nodes(call: Call) -> Listing[Json]:
 async def _get_node(call: Call) -> Json:
     if (name := call["node"]) not in _registry(call).view.members:
         raise NotFoundError(f"no node '{name}'")
-    return _show_node(call, name, await _member(call).enquire(name))
+    return _show_node(call, name, await _member(call).enquire(name, Enquire()))
 
 
-async def _report(call: Call) -> Report:
-    if (report := await _member(call).enquire(_dialled(call))) is None:
+async def _report(call: Call, limits: Limits | None = None) -> Report:
+    if (report := await _member(call).enquire(_dialled(call), Enquire(limits=limits or {}))) is None:
         raise HttpError(503, "service_unavailable", f"Node {call.api.node_name} cannot reach node {_dialled(call)}.")
     return report
 
 
 async def _status(call: Call) -> Json:
-    report, name = await _report(call), _dialled(call)
-    member = _registry(call).view.members.get(name)
-    status = node_status(call) | {
+    reports, name, status = await _member(call).reports(), _dialled(call), node_status(call)
+    report = reports.get(name) or await _report(call)
+    status |= {
+        "alarms": _blocking(reports) + [each for each in status["alarms"] if each["resource"] == "queue"],
         "node": name,
         "pid": report.pid,
         "uptime": report.uptime_ms // 1000,
-        "is_under_maintenance": member is not None and member.drained,
+        "is_under_maintenance": _is_drained(call, name),
         "data_directory": report.data_dir,
         "disk_free": report.disk_free,
+        "disk_free_limit": report.disk_free_limit,
+        "vm_memory_high_watermark_limit": report.memory_limit,
         "listeners": [
             {"node": name, "interface": host, "port": port, "protocol": protocol_name(protocol, has_tls)}
             for protocol, has_tls, host, port in report.listeners
@@ -176,7 +213,12 @@ async def _status(call: Call) -> Json:
     }
     if name != call.api.node_name:
         status["memory"] = {"other_system": report.memory_used, "strategy": "rss", "total": {"rss": report.memory_used}}
+        status["vm_memory_high_watermark_setting"] = {"absolute": report.memory_limit}
     return status
+
+
+async def _set_limits(read: Callable[[Call], Limits], call: Call) -> None:
+    await _report(call, read(call))
 
 
 async def _port(call: Call) -> Response:
@@ -185,7 +227,8 @@ async def _port(call: Call) -> Response:
 
 def _stop(call: Call) -> Response:
     logger.info("User %r has asked node %s to stop.", call.user.name, _dialled(call))
-    return Response(status_code=204, background=BackgroundTask(_member(call).enquire, _dialled(call), stop=True))
+    stop = BackgroundTask(_member(call).enquire, _dialled(call), Enquire(stop=True))
+    return Response(status_code=204, background=stop)
 
 
 _NODE: Final = "/api/cluster/nodes/{node}"
@@ -200,7 +243,11 @@ _HANDLERS: Final[dict[tuple[str, str], _Handler]] = {
     ("GET", "/api/nodes"): _list_nodes,
     ("GET", "/api/nodes/{node}"): _get_node,
     ("GET", "/api/node/status"): _status,
+    ("PUT", "/api/node/memory-watermark"): partial(_set_limits, memory_limit),
+    ("PUT", "/api/node/disk-free-limit"): partial(_set_limits, disk_limit),
     ("POST", "/api/node/stop"): _stop,
+    ("GET", "/api/health/checks/alarms"): _check_alarms,
+    ("GET", "/api/health/checks/local-alarms"): _check_local_alarms,
     ("GET", "/api/health/checks/port-listener/{port}"): _port,
     ("GET", "/api/health/checks/node-is-quorum-critical"): _quorum_critical,
 }

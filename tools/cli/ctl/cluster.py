@@ -9,12 +9,17 @@ verbs = Verbs()
 
 _JOIN = "A node joins when it starts: `tailrace serve --etcd URL --node NAME`, with an empty data folder."
 _RESET = "Stop the node, run `tailrace cluster remove NAME`, and delete its data folder."
+_STATUS = "A queue or stream has the replicas of its store: see `tailrace cluster status`."
+_MEMBERS = "Replicas move with whole stores: see `tailrace cluster rebalance` and `tailrace cluster remove`."
 EQUIVALENTS = {
     "join_cluster": _JOIN,
     "stop_app": "The broker is the whole process: `tailrace ctl stop` stops it, and `tailrace cluster drain` idles it.",
     "start_app": "The broker is the whole process: `tailrace serve` starts it.",
     "reset": _RESET,
     "force_reset": _RESET,
+    "rebalance": "Run `tailrace cluster rebalance`.",
+    **dict.fromkeys(("quorum_status", "stream_status"), _STATUS),
+    **dict.fromkeys(("grow", "shrink", "add_member", "delete_member", "add_replica", "delete_replica"), _MEMBERS),
     "force_boot": "Run `tailrace cluster detach` on the data of a node that was in sync. See docs/cluster.md.",
 }
 

@@ -45,8 +45,10 @@ def _listener_lines(run: Run) -> list[str]:
 
 
 def _alarm_lines(run: Run) -> list[str]:
-    alarms = run.status["alarms"]
-    return [f"{_ALARM_TITLES[each['resource']]} alarm on node {each['node']}: {each['reason']}" for each in alarms]
+    titled = [
+        (_ALARM_TITLES.get(each["resource"], each["resource"].capitalize()), each) for each in run.status["alarms"]
+    ]
+    return [f"{title} alarm on node {each['node']}: {each['reason']}" for title, each in titled]
 
 
 def _memory_lines(run: Run) -> list[str]:
@@ -109,7 +111,7 @@ def ping(run: Run) -> None:
 @verbs(name="node_health_check")
 def check_running(run: Run) -> None:
     """Succeed if the broker can complete a commit."""
-    run.admin.get("health", "checks", "is-in-service")
+    run.admin.get("health", "checks", "metadata-store", "initialized")  # Unlike is-in-service, also while drained.
     run.report([f"Tailrace on {run.admin.address} is fully booted and running"], {"result": "ok"})
 
 
@@ -120,8 +122,8 @@ def await_startup(run: Run) -> None:
     while True:
         try:
             return check_running(run)
-        except UnreachableError:
-            if time.monotonic() >= deadline:
+        except AdminError as error:  # A member of a cluster answers 503 until it finds a leader.
+            if not (isinstance(error, UnreachableError) or error.status == 503) or time.monotonic() >= deadline:
                 raise
         time.sleep(0.1)
 
@@ -162,10 +164,19 @@ def alarms(run: Run) -> None:
 
 
 @verbs()
-@verbs(name="check_local_alarms")
 def check_alarms(run: Run) -> None:
-    """Fail if the memory or the disk alarm is raised."""
-    run.admin.get("health", "checks", "alarms")
+    """Fail if an alarm blocks publishers."""
+    _require_no_alarm(run, "alarms")
+
+
+@verbs()
+def check_local_alarms(run: Run) -> None:
+    """Fail if an alarm on this node blocks publishers."""
+    _require_no_alarm(run, "local-alarms")
+
+
+def _require_no_alarm(run: Run, check: str) -> None:
+    run.admin.get("health", "checks", check)
     run.report([f"Node {run.admin.address} reported no alarms"], {"result": "ok"})
 
 

@@ -40,6 +40,9 @@ def _cluster(call: Call) -> Iterator[Json]:
         if store["state"] == "unavailable":
             remedy = f"Start the nodes that were in sync: {', '.join(store['in_sync'])}."
             yield _item("store", f"Store {store['store']} is unavailable, and so are its streams.", remedy, "error")
+        elif store["alarm"]:
+            problem = f"An alarm on node '{store['leader']}' blocks the publishers of store {store['store']}."
+            yield _item("store", problem, store["alarm"], "error")
     for node in found["nodes"]:
         if not node["up"]:
             yield _item(

@@ -12,6 +12,7 @@ from starlette.responses import Response
 from .... import __version__
 from ....streams.errors import PreconditionFailedError
 from ....streams.identity import RABBITMQ_VERSION
+from ....streams.settings import Limits
 from ...damage.owners import known_damage
 from ..call import Call, Json
 from ..routes import ADMINISTER, MONITOR, Route
@@ -84,20 +85,18 @@ def node_status(call: Call) -> Json:
     }
 
 
-def _set_memory(call: Call) -> None:
-    body, gauge = call.body(_Watermark), call.broker.memory
-    if body.relative is not None:
-        if body.relative > 1:
-            raise PreconditionFailedError("a share of the memory is from 0 to 1")
-        gauge.share_max = body.relative
-    gauge.used_bytes_max = body.absolute
-    gauge.measure()
+def memory_limit(call: Call) -> Limits:
+    body = call.body(_Watermark)
+    if body.relative is None:
+        return {"memory_bytes_max": body.absolute}
+    if body.relative > 1:
+        raise PreconditionFailedError("a share of the memory is from 0 to 1")
+    return {"memory_bytes_max": None, "memory_share_max": body.relative}
 
 
-def _set_disk(call: Call) -> None:
-    body, broker = call.body(_Watermark), call.broker
-    broker.disk.free_bytes_min = body.absolute or int((body.relative or 0) * broker.memory.total_bytes)
-    broker.disk.measure()
+def disk_limit(call: Call) -> Limits:
+    body = call.body(_Watermark)
+    return {"disk_free_bytes_min": body.absolute or 0, "disk_free_memories_min": body.relative}
 
 
 def _stop(call: Call) -> Response:
@@ -113,8 +112,8 @@ def _stop(call: Call) -> Response:
 
 ROUTES = [
     Route("GET", "/api/node/status", MONITOR, node_status),
-    Route("PUT", "/api/node/memory-watermark", ADMINISTER, _set_memory),
-    Route("PUT", "/api/node/disk-free-limit", ADMINISTER, _set_disk),
+    Route("PUT", "/api/node/memory-watermark", ADMINISTER, lambda call: call.broker.set_limits(memory_limit(call))),
+    Route("PUT", "/api/node/disk-free-limit", ADMINISTER, lambda call: call.broker.set_limits(disk_limit(call))),
     Route("POST", "/api/node/resume", ADMINISTER, lambda call: call.broker.standstill.end()),
     Route("POST", "/api/node/stop", ADMINISTER, _stop),
 ]
