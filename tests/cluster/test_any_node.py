@@ -178,9 +178,10 @@ def test_status_and_metrics(three, follower, api, cli):
     assert 'tailrace_cluster_node_up{node="c"} 1.0' in metrics
 
 
-def test_a_limit_is_set_on_the_dialled_node_and_its_alarm_shows_everywhere(three, cli):
+def test_a_limit_is_set_on_the_dialled_node_and_its_alarm_shows_everywhere(three, api, cli, far):
     cli("cluster", "rebalance", "--uri", three["a"].http_url)
-    home, other = three.leader(0), three.leader(1)
+    store = api.get(f"streams/%2F/{far}")["store"]
+    home, other = three.leader(0), three.leader(store)
     with Api(other) as there, Api(home) as here:
         there.put("node/memory-watermark", {"absolute": 1})
         assert here.get("health/checks/local-alarms") == {"status": "ok"}
@@ -192,12 +193,12 @@ def test_a_limit_is_set_on_the_dialled_node_and_its_alarm_shows_everywhere(three
         assert (
             f'tailrace_cluster_node_alarms{{node="{other.name}"}} 1.0' in here.http.get(f"{home.http_url}/metrics").text
         )
-        eventually(lambda: here.get("cluster")["stores"][1]["alarm"])
+        eventually(lambda: here.get("cluster")["stores"][store]["alarm"])
         there.put("node/memory-watermark", {"relative": 0.6})
 
         there.put("node/disk-free-limit", {"absolute": 2**60})
         eventually(lambda: here.http.get("health/checks/local-alarms").status_code == 503)
-        assert f"Replica disk alarm on node {home.name}" in cli("ctl", "alarms", "--uri", home.http_url).stdout.decode()
+        assert f"disk space alarm on node {home.name}" in cli("ctl", "alarms", "--uri", home.http_url).stdout.decode()
         there.put("node/disk-free-limit", {"absolute": 50_000_000})
         eventually(lambda: here.http.get("health/checks/alarms").status_code == 200)
 

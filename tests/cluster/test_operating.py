@@ -49,9 +49,10 @@ def test_the_life_of_a_cluster(cluster, cli):
             assert bodies(client.drain("jobs")) == list(queued)
             client.publish("jobs", node.name)
 
-    # The first node is lost, with its disk, and rebuilds.
+    # The first node dies and comes back. Then it loses its disk, and rebuilds.
     cluster["a"].kill()
     check(cluster["c"], "before")
+    cluster.start("a")["a"].stop()
     shutil.rmtree(cluster["a"].data_dir)
     cluster.start("a")
 

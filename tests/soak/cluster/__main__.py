@@ -26,6 +26,8 @@ from support.stream_client import read
 
 _PATIENCE_SECONDS = 90
 _DEATHS = ("kill-leader", "unplug-leader")
+_HERE = "rabbitmq-stream://"
+_SHOVEL = {"src-uri": _HERE, "src-stream": "stream-0", "dest-uri": _HERE, "dest-stream": "copy"}
 
 
 @click.command(help=__doc__)
@@ -46,6 +48,7 @@ def main(rounds, seed, chosen, resume_seconds):
             api.put("queues/%2F/queue", {"arguments": {"x-queue-type": "quorum", "x-delivery-limit": -1}})
             for stream in streams:
                 api.put(f"streams/%2F/{stream.name}", {"arguments": {"x-stream-max-segment-size-bytes": 50_000}})
+            api.put("parameters/shovel/%2F/link", {"value": _SHOVEL})
         with clients.Clients(list(rig.nodes.values())) as readers:
             readers.run(clients.consume_queue, queue)
             with clients.Clients(list(rig.nodes.values())) as writers:
@@ -59,6 +62,7 @@ def main(rounds, seed, chosen, resume_seconds):
         queue.check()
         for stream in streams:
             stream.check(trio.run(read_all, rig["a"], stream.name))
+        check_link(rig["a"])
     shutil.rmtree(folder)
     for kind, seconds in sorted(pauses.items()):
         print(
@@ -90,6 +94,16 @@ def suffer(rig, plan, histories):
         pauses[kind].append(max(later - earlier for each in times for earlier, later in itertools.pairwise(each)))
         print(f"{number:3} {kind:18} paused {pauses[kind][-1]:4.1f} s of {time.monotonic() - began:4.1f} s", flush=True)
     return pauses
+
+
+def check_link(node):
+    """The shovel has moved with its store each time, and copied each message once."""
+    source = trio.run(read_all, node, _SHOVEL["src-stream"])
+    with Api(node) as api:
+        eventually(
+            lambda: api.get(f"streams/%2F/{_SHOVEL['dest-stream']}")["messages"] >= len(source), _PATIENCE_SECONDS
+        )
+    assert trio.run(read_all, node, _SHOVEL["dest-stream"]) == source, "the shovel's copy differs from its source"
 
 
 async def read_all(node, stream):

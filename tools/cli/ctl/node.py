@@ -45,10 +45,8 @@ def _listener_lines(run: Run) -> list[str]:
 
 
 def _alarm_lines(run: Run) -> list[str]:
-    titled = [
-        (_ALARM_TITLES.get(each["resource"], each["resource"].capitalize()), each) for each in run.status["alarms"]
-    ]
-    return [f"{title} alarm on node {each['node']}: {each['reason']}" for title, each in titled]
+    alarms = run.status["alarms"]
+    return [f"{_ALARM_TITLES[each['resource']]} alarm on node {each['node']}: {each['reason']}" for each in alarms]
 
 
 def _memory_lines(run: Run) -> list[str]:
