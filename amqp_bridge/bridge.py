@@ -21,7 +21,7 @@ class Bridge:
         self.broker = broker
         self.fronts: dict[bytes, Callable[[Wire], Connection]] = {}
         """By their 8-byte header, the other protocols that share the AMQP port."""
-        self.channels_by_user: Counter[str] = Counter()
+        self._channels_by_user: Counter[str] = Counter()
         self._reclaimer = Reclaimer()
         self.hosts = {name: Host(vhost, self._reclaimer) for name, vhost in broker.vhosts.items()}
         broker.vhost_watchers.add(self._vhost_changed)
@@ -32,6 +32,15 @@ class Bridge:
     def session(self, vhost: VirtualHost, user: User) -> Session:
         """For a user who may enter the virtual host. Close it when its connection or request ends."""
         return Session(self.broker, self.hosts[vhost.name], user)
+
+    def channel_opened(self, session: Session) -> None:
+        """Count a channel, or a session of AMQP 1.0. Raises `NotAllowedError` at the user's limit."""
+        self.broker.access.check_channel_limit(session.user, self._channels_by_user[session.user.name])
+        self._channels_by_user[session.user.name] += 1
+        session.vhost.tally.channels_opened += 1
+
+    def channel_closed(self, session: Session) -> None:
+        self._channels_by_user[session.user.name] -= 1
 
     def queues(self) -> list[Queue]:
         return [queue for host in self.hosts.values() for queue in host.queues.values()]

@@ -90,9 +90,11 @@ def _load(options: TlsOptions, is_client: bool) -> ssl.SSLContext:
         if options.cacertfile:
             problem = f"Cannot read the authorities in {options.cacertfile}"
             context.load_verify_locations(options.cacertfile)
-        for is_tls_1_3, choose in ((False, context.set_ciphers), (True, context.set_ciphersuites)):
+        for is_tls_1_3, choose in ((False, context.set_ciphers), (True, getattr(context, "set_ciphersuites", None))):
             if ciphers := [name for name in options.ciphers if name.startswith("TLS_") == is_tls_1_3]:
                 problem = f"Cannot use the ciphers {', '.join(ciphers)}"
+                if choose is None:
+                    raise ConfigError(f"{problem}: choosing the suites of TLS 1.3 takes Python 3.15.")
                 choose(":".join(ciphers))
     except ssl.SSLError as error:
         reason = getattr(error, "reason", None)

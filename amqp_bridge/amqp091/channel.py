@@ -10,7 +10,7 @@ from ...protocol.amqp091.replies import Reply
 from ...protocol.errors import PeerError
 from ...protocol.limits import HELD_BYTES_MAX, UNACKNOWLEDGED_MAX
 from ...streams.destination import Destination
-from ...streams.errors import NotAllowedError, NotFoundError, PreconditionFailedError, ResourceLockedError
+from ...streams.errors import NotAllowedError, NotFoundError, PreconditionFailedError
 from ...streams.stream import Stream
 from ..allowance import Allowance
 from ..crossing.source import BasicStreamSource
@@ -215,11 +215,6 @@ class Channel:
 
     def _get(self, method: m.BasicGet) -> None:
         queue = self._queue(method.queue, method)
-        if queue.rules.is_quorum and queue.rules.is_single_active:
-            raise ResourceLockedError(
-                f"cannot obtain access to locked {queue.title}. "
-                "basic.get operations are not supported by quorum queues with single active consumer"
-            )
         if len(self.outlet.unacknowledged) >= UNACKNOWLEDGED_MAX and not method.no_ack:
             raise PreconditionFailedError(f"this channel already holds {UNACKNOWLEDGED_MAX} unacknowledged messages")
         try:

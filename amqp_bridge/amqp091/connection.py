@@ -121,9 +121,7 @@ class AmqpConnection(Connection):
     def _open_channel(self, session: Session, number: int) -> None:
         if number > self.channel_max:
             raise errors.NotAllowedError(f"channel {number} is above the negotiated channel_max ({self.channel_max})")
-        self.broker.access.check_channel_limit(session.user, self.bridge.channels_by_user[session.user.name])
-        self.bridge.channels_by_user[session.user.name] += 1
-        session.vhost.tally.channels_opened += 1
+        self.bridge.channel_opened(session)
         channel = self.channels[number] = Channel(self, session, self._allowance, number)
         self.inlet.channels[number] = Halves(channel.intake, channel.outlet)
         self.say(m.ChannelOpenOk(), number)
@@ -131,7 +129,7 @@ class AmqpConnection(Connection):
     def _close_channels(self, channels: list[Channel]) -> None:
         for channel in channels:
             del self.channels[channel.number], self.inlet.channels[channel.number]
-            self.bridge.channels_by_user[channel.session.user.name] -= 1
+            self.bridge.channel_closed(channel.session)
             channel.close()
         for channel in channels:
             channel.outlet.wake()

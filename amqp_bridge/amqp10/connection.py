@@ -106,18 +106,16 @@ class Amqp10Connection(Connection):
             text = f"channel {number} is above the negotiated channel-max ({self.channel_max})"
             raise ConditionError(Condition.FRAMING_ERROR, text)
         try:
-            self.broker.access.check_channel_limit(session.user, self.bridge.channels_by_user[session.user.name])
+            self.bridge.channel_opened(session)
         except NotAllowedError as error:
             raise ConditionError(Condition.RESOURCE_LIMIT_EXCEEDED, str(error)) from None
-        self.bridge.channels_by_user[session.user.name] += 1
-        session.vhost.tally.channels_opened += 1
         channel = self.channels[number] = Amqp10Session(self, session, gate, number, begin)
         self.inlet.sessions[number] = channel.halves
 
     def _end_sessions(self, channels: list[Amqp10Session]) -> None:
         for channel in channels:
             del self.channels[channel.number], self.inlet.sessions[channel.number]
-            self.bridge.channels_by_user[channel.session.user.name] -= 1
+            self.bridge.channel_closed(channel.session)
             channel.close()
         for channel in channels:
             channel.outlet.wake()

@@ -12,7 +12,7 @@ from ...segments.log import Log
 from ...segments.retention import segment_span_for
 from ...streams.alarms import DISK
 from ...streams.destination import Destination
-from ...streams.errors import BrokerError, PreconditionFailedError, StreamDamageError
+from ...streams.errors import BrokerError, PreconditionFailedError, ResourceLockedError, StreamDamageError
 from ...streams.stream import find_stream
 from ..message import Message
 from ..ports import Delivery
@@ -97,6 +97,11 @@ class Queue(Destination):
 
     def get_nowait(self, no_ack: bool) -> tuple[Message, Delivery] | None:
         """As `Dispatcher.get`."""
+        if self.rules.is_quorum and self.rules.is_single_active:
+            raise ResourceLockedError(
+                f"cannot obtain access to locked {self.title}. "
+                "basic.get operations are not supported by quorum queues with single active consumer"
+            )
         self.use()
         self._start_delivering()
         return self.dispatcher.get(no_ack)

@@ -104,3 +104,9 @@ async def test_rates_and_totals_outlive_a_deleted_stream(node):
     stream.delete()
     await rates.sample(SAMPLE_SECONDS)
     assert (rates.of(vhost)[0], await rates.totals(vhost)) == (0, (50, 0, 0))
+
+
+def test_get_passes_over_no_single_active_consumer(api, vhost):
+    api.put(f"queues/{vhost}/q", {"arguments": {"x-queue-type": "quorum", "x-single-active-consumer": True}})
+    refusal = api.post(f"queues/{vhost}/q/get", {"count": 1, "ackmode": "ack_requeue_false"}, status=400)
+    assert "single active consumer" in refusal["reason"]

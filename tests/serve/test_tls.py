@@ -17,6 +17,7 @@ from tailrace.streams.client import ClientError, connect
 from tailrace.streams.network import Listener, bind
 from tailrace.streams.wire import CONGESTED_BYTES, Receiver
 from tailrace.tools.cli.admin import Admin, AdminError
+from tailrace.tools.process import BrokerProcessError
 
 LISTENERS = "listeners.ssl.1 = 0\nstream.listeners.ssl.1 = 0\nmanagement.ssl.port = 0\n"
 SECURE = ["stream+tls", "amqp+tls", "http+tls"]
@@ -223,7 +224,12 @@ def test_revocation_a_locked_key_and_chosen_ciphers(start_broker, tmp_path):
 
 
 def test_chosen_suites_of_tls_1_3(start_broker, authority):
-    broker = start_broker(config=f"{LISTENERS}{authority.config}ssl_options.ciphers.1 = TLS_AES_128_GCM_SHA256")
+    config = f"{LISTENERS}{authority.config}ssl_options.ciphers.1 = TLS_AES_128_GCM_SHA256"
+    if not hasattr(ssl.SSLContext, "set_ciphersuites"):
+        with pytest.raises(BrokerProcessError, match=r"takes Python 3\.15"):
+            start_broker(config=config)
+        return
+    broker = start_broker(config=config)
     context = authority.client_context()
     assert handshake(broker, "amqp+tls", context)
     context.set_ciphersuites("TLS_AES_256_GCM_SHA384")
