@@ -7,6 +7,7 @@ import resource
 import shutil
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -20,6 +21,8 @@ _PARTS_PER_WRITE_MAX: Final = 1024  # IOV_MAX
 _FILES_OPEN_MAX: Final = 128
 _FILES_PER_THREAD: Final = 8
 _SPARE_DESCRIPTORS: Final = 8
+_DESCRIPTOR_WAIT_SECONDS: Final = 0.005
+_DESCRIPTOR_WAITS_MAX: Final = 1000
 _INODES_FREE_MIN: Final = 64
 _SECTOR_BYTES: Final = 4096
 _BULK_BYTES: Final = 64 * 1024
@@ -139,7 +142,11 @@ class LocalDisk:
         self.page_cache = PageCacheGauge()
 
     def _with_descriptor[T](self, work: Callable[[], T]) -> T:
-        """Run `work`, giving up descriptors of our own for as long as the process has none left."""
+        """Run `work`, giving up descriptors of our own for as long as the process has none left.
+
+        With none to give up, it waits for those that other threads are using.
+        """
+        waits = 0
         while True:
             try:
                 return work()
@@ -147,10 +154,15 @@ class LocalDisk:
                 if error.errno not in (errno.EMFILE, errno.ENFILE):
                     raise
                 with self._lock:
-                    if not self._files and not self._spares:
-                        raise
-                    given_up = self._files.pop(next(iter(self._files))) if self._files else self._spares.pop()
-                del given_up
+                    has_own = bool(self._files or self._spares)
+                    if has_own:
+                        given_up = self._files.pop(next(iter(self._files))) if self._files else self._spares.pop()
+                if has_own:
+                    del given_up
+                elif (waits := waits + 1) > _DESCRIPTOR_WAITS_MAX:
+                    raise
+                else:
+                    time.sleep(_DESCRIPTOR_WAIT_SECONDS)
 
     def _open(self, path: str, flags: int = 0) -> _OpenFile:
         with self._lock:
