@@ -131,3 +131,19 @@ def read_delivery(frame: bytes) -> tuple[int, int, int, bytes]:
     if crc32(entries) != crc:
         raise PeerError(f"the chunk with offsets {first} to {first + count - 1} fails its checksum")
     return first, count, timestamp, entries
+
+
+def end_of_run(data: bytes, start: i64) -> int:
+    """Where the frames end that follow the one at `start` with the same key, version and publisher or subscription.
+
+    The first nine bytes of that frame must be there. The last frame of the run may go on past the data.
+    """
+    size: i64 = len(data)
+    kind, number = read_u32_be(data, start + 4), data[start + 8]
+    at = start + 4 + i64(read_u32_be(data, start))
+    while at + 9 <= size and read_u32_be(data, at + 4) == kind and data[at + 8] == number:
+        length = i64(read_u32_be(data, at))
+        if length < 5:
+            break
+        at += 4 + length
+    return at

@@ -23,6 +23,7 @@ from ...protocol.stream.codec import decode_from_server, encode
 from ...protocol.stream.commands import RESPONSE, Code, Key
 from ...protocol.stream.extension import AMQP_PREFIX
 from ...protocol.stream.pieces import LINK_VERSION
+from ...protocol.stream.transfer import end_of_run
 from ..wire import READ_BYTES, Wire
 from . import referral
 from .line import Caller, Line
@@ -142,6 +143,7 @@ class Switchboard(Caller):
             found = None
             if key == _CREDIT or (key == _PUBLISH and data[at + 7] != LINK_VERSION):
                 found = self._slots.get((key, data[at + 8]))
+                whole = end_of_run(data, at) - at
             elif key in _OPENING:
                 self._awaited_key = key | RESPONSE
             if (target := self.home if found is None else found[0].line) is not line:

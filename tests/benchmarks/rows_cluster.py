@@ -48,7 +48,7 @@ def run(bench, nodes, dials_leader, commands):
     name, kind = bench.name(), "stream" if commands[0].startswith("stream") else "quorum"
     path = f"queues/%2F/{name}-0"
     with Api(next(iter(nodes.values()))) as api:
-        api.put(path, {"durable": True, "arguments": {"x-queue-type": kind}})
+        api.put(path, {"durable": True, "arguments": {"x-queue-type": kind, "x-queue-leader-locator": "balanced"}})
         found = eventually(lambda: len((shown := api.get(path)).get("online") or ()) == 3 and shown)
         leader = nodes[found["leader"]]
         watched = leader, next(node for node in nodes.values() if node is not leader)

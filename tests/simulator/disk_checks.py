@@ -6,6 +6,7 @@ from tailrace.segments import journal, snapshot, witness
 from tailrace.segments.repair import Repair
 from tailrace.segments.replay import newest_snapshot
 from tailrace.segments.segment import LOGS_FOLDER
+from tailrace.streams.replication import MARK_PATH
 
 
 def check_at_rest(disk):
@@ -13,7 +14,10 @@ def check_at_rest(disk):
     if not set(disk.names("")) & {*snapshot.PATHS, *journal.PATHS}:
         return
     repair = Repair(disk, Random(0))
-    assert not repair.is_needed, f"verify found {repair.findings + repair.losses}"
+    found = repair.findings + repair.losses
+    # Before it takes a copy, a replica checkpoints and removes its journal, and only then says so in its snapshot.
+    is_retiring = MARK_PATH in disk.names("") and all("the snapshot has all it held" in each for each in found)
+    assert not repair.is_needed or (found and is_retiring), f"verify found {found}"
     start = newest_snapshot(disk)
     # A replica that is being sent a copy has no journal yet, and its snapshot says all that was issued.
     if repair.state.issued > (0 if start is None or start.generation else start.state().issued):
