@@ -27,23 +27,31 @@ class Clients(contextlib.ExitStack):
         """Call `session(node, history, alive)` again whenever it fails, or has not called `alive` for a while."""
         stopping = threading.Event()
 
-        async def attempt(node, seconds):
-            loop = asyncio.get_running_loop()
+        async def attempt(node):
+            loop, heard_at = asyncio.get_running_loop(), time.monotonic()
             loop.set_exception_handler(lambda *_: None)
-            async with asyncio.timeout(seconds) as limit:
 
-                def alive():
-                    if not limit.expired():
-                        limit.reschedule(loop.time() + PATIENCE_SECONDS * (not stopping.is_set()))
+            def alive():
+                nonlocal heard_at
+                heard_at = time.monotonic()
 
-                await session(node, history, alive)
+            task = loop.create_task(session(node, history, alive))
+            while (
+                not task.done()
+                and not stopping.is_set()
+                and (left := heard_at + PATIENCE_SECONDS - time.monotonic()) > 0
+            ):
+                await asyncio.wait([task], timeout=left)
+            while others := asyncio.all_tasks() - {asyncio.current_task()}:  # rstream can swallow a cancellation.
+                for each in others:
+                    each.cancel()
+                await asyncio.wait(others, timeout=0.01)
 
         def keep_trying():
             for node in itertools.cycle(random.sample(self._nodes, len(self._nodes))):
                 if stopping.wait(0.05):
                     return
-                with contextlib.suppress(Exception, asyncio.CancelledError):
-                    asyncio.run(attempt(node, PATIENCE_SECONDS))
+                asyncio.run(attempt(node))
 
         (thread := threading.Thread(target=keep_trying, daemon=True)).start()
         self.callback(thread.join)
