@@ -51,7 +51,8 @@ class Clients(contextlib.ExitStack):
             for node in itertools.cycle(random.sample(self._nodes, len(self._nodes))):
                 if stopping.wait(0.05):
                     return
-                asyncio.run(attempt(node))
+                if node.process is not None:  # As behind a load balancer, which drops a machine that is gone.
+                    asyncio.run(attempt(node))
 
         (thread := threading.Thread(target=keep_trying, daemon=True)).start()
         self.callback(thread.join)
