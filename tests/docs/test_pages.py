@@ -71,6 +71,8 @@ def test_configuration_examples_load(page, tmp_path, monkeypatch):
     """A page's blocks add up to one file."""
     blocks = [text for text in page.code("ini") if "[Unit]" not in text]
     text = "".join(blocks)
+    if "auth_ldap" in text:
+        pytest.importorskip("ldap", reason="python-ldap is missing: see docs/development.md")
     if "/etc/tailrace/" in text:
         authority = Authority(tmp_path)
         text = re.sub(

@@ -12,6 +12,8 @@ from tailrace import open_broker
 from tailrace.streams.access.mechanisms import Peer
 from tailrace.streams.client import ClientError, connect
 from tailrace.streams.errors import AccessRefusedError
+from tailrace.tools.config.listeners import Overrides
+from tailrace.tools.config.load import load_config
 
 ldap = pytest.importorskip("ldap", reason="pip install python-ldap, which needs libldap-dev and libsasl2-dev")
 
@@ -235,3 +237,9 @@ async def test_servers_that_are_down(slapd, caplog):
         assert await log_in(node, "alice") is None
         assert await log_in(node, "guest", "guest")
     assert "Cannot check the login of 'alice' with LDAP: Can't contact LDAP server" in caplog.text
+
+
+@pytest.mark.parametrize("is_encrypted", [False, True])
+def test_passwords_in_the_clear_draw_a_notice(is_encrypted):
+    keys = {"auth_backends.1": "ldap", "auth_ldap.servers.1": "ldap.example", "auth_ldap.use_starttls": is_encrypted}
+    assert bool(load_config(keys, Overrides(None, {}, 0)).notices) != is_encrypted

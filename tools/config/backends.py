@@ -61,6 +61,12 @@ def read_backends(source: Source) -> tuple[Chain, LdapSettings | None]:
     return chain, ldap
 
 
+def ldap_notices(ldap: LdapSettings | None) -> list[str]:
+    if ldap is None or ldap.use_ssl or ldap.use_starttls or set(ldap.servers) <= {"localhost", "127.0.0.1", "::1"}:
+        return []
+    return ["Passwords go to the LDAP server in the clear. Set auth_ldap.use_starttls or auth_ldap.use_ssl."]
+
+
 def _read_chain(source: Source) -> Chain:
     # Logins are always remembered, so RabbitMQ's cache backend only stands for the one behind it.
     cached = source.get("auth_cache.cached_backend", one_of("internal", "ldap")) or "internal"

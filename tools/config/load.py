@@ -7,7 +7,7 @@ from pathlib import Path
 from ...streams.access.ldap.settings import LdapSettings
 from ...streams.settings import Settings
 from ..logs import LEVELS
-from .backends import Chain, read_backends
+from .backends import Chain, ldap_notices, read_backends
 from .cluster import ClusterConfig, read_cluster
 from .definitions import Definitions, read_definitions
 from .engine import read_settings
@@ -50,7 +50,7 @@ def load_config(origin: Path | Mapping[str, object] | None, overrides: Overrides
         read_cluster(source, overrides),
         log_level=levels[0] or levels[1] or "info",
         log_format="json" if is_json else "text",
-        notices=source.leftovers(),
+        notices=source.leftovers() + ldap_notices(ldap),
     )
 
 
