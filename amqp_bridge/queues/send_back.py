@@ -58,10 +58,10 @@ async def send_back(
 
 def _put_back(holder: Queue, letter: Message, find: Callable[[str], Queue]) -> str:
     if (death := last_death(letter)) is None:
-        raise PreconditionFailedError("it did not die on this broker")
+        raise PreconditionFailedError("not dead-lettered on this broker")
     name, message = death
     if (target := find(name)) is holder:
-        raise PreconditionFailedError("it died in this same queue")
+        raise PreconditionFailedError("dead-lettered from this same queue")
     if not target.backlog.has_room(message) or target.backlog.would_overflow(message):
         raise PreconditionFailedError(f"{target.title} has no room")
     target.backlog.put(message)

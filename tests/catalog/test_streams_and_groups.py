@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 import trio
@@ -39,6 +40,15 @@ def test_the_life_of_a_stream_at_the_command_line(run, fill, api, vhost):
     assert run("streams", "list").stdout.startswith(f"{name}\t6\t4\t10\t")
     run("streams", "delete", name, "--yes")
     assert api.get(f"streams/{vhost}") == []
+
+
+def test_tightening_retention_asks_on_a_terminal(run, fill, api, vhost, monkeypatch):
+    monkeypatch.setattr("tailrace.tools.cli.manners.sys", SimpleNamespace(stdin=SimpleNamespace(isatty=lambda: True)))
+    api.put(f"streams/{vhost}/s", {"arguments": {"x-max-age": "7D"}})
+    fill("s", 1)
+    assert "older than 1 minute from" in run("streams", "set", "s", "--max-age", "1m", stdin="n\n", status=1).stderr
+    assert api.get(f"streams/{vhost}/s")["max_age_ms"] == 7 * 86_400_000
+    assert run("streams", "set", "s", "--max-age", "1M").stderr == ""
 
 
 def test_groups_at_the_command_line(run, cli, uri, fill, api, vhost):

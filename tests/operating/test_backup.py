@@ -127,7 +127,7 @@ def test_repeats_refusals_and_damage(own_broker, run, stack, tmp_path):
     folder, data, uri = tmp_path / "backup", tmp_path / "data", ("--uri", own_broker.http_url)
     api = stack.enter_context(Api(own_broker))
     monitor = own_broker.http_url.replace("//", f"//{api.add_user('monitor', 'monitoring,policymaker')}:{PASSWORD}@")
-    assert "Not administrator" in run("backup", folder, "--uri", monitor, status=1).stderr
+    assert "needs the tag administrator" in run("backup", folder, "--uri", monitor, status=1).stderr
     assert not folder.exists()
     assert "neither empty nor a backup" in run("backup", own_broker.data_dir, *uri, status=1).stderr
     assert "is not a backup" in run("restore", folder, "--data-dir", data, status=1).stderr
@@ -164,6 +164,7 @@ def test_repeats_refusals_and_damage(own_broker, run, stack, tmp_path):
 
 def test_a_backup_or_a_store_is_not_taken_for_a_data_folder(own_broker, run, cli, tmp_path):
     run("backup", tmp_path / "backup", "--uri", own_broker.http_url)
+    assert f"directory: {own_broker.data_dir}\n" in run("ctl", "status", "--uri", own_broker.http_url).stdout
     own_broker.stop()
     for folder, cause in (tmp_path / "backup", b"is a backup"), (own_broker.data_dir / "stores/0", b"is one store"):
         before = files(folder)

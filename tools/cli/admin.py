@@ -1,6 +1,7 @@
 """The HTTP client that the administration commands share."""
 
 import ipaddress
+import re
 import ssl
 import sys
 from collections.abc import Iterator
@@ -143,6 +144,8 @@ class Admin:
             return f"{self.url} answered {response.status_code} {response.reason_phrase}."
         if response.status_code == 401:
             refusal = f"The broker at {self.address} refused user {self._api.user!r}: {reason.rstrip('.')}."
+            if tag := re.fullmatch(r"Not (\w+) user", reason):
+                refusal += f" It needs the tag {tag[1]}: see `tailrace ctl help set_user_tags`."
             if self._api.options.get("auth_mechanism") == "external":
                 refusal += " The HTTP API takes no certificate as a login: put a user and password in the URI."
             return refusal

@@ -25,6 +25,11 @@ def confirm(action: str, yes: bool) -> None:
     click.confirm(f"{action}?", abort=True, err=True)
 
 
+def confirm_on_terminal(action: str, yes: bool) -> None:
+    """For a command that scripts run without --yes."""
+    confirm(action, yes or not sys.stdin.isatty())
+
+
 def tell(message: str) -> None:
     """Say something that is not data."""
     click.echo(message, err=True)

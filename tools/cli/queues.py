@@ -147,7 +147,8 @@ def rewind(name: str, to: str, uri: str, yes: bool) -> None:
     with Admin(uri) as admin:
         confirm(f"Rewind queue {name!r} to {to} {admin.place}", yes)
         count = admin.call("POST", "queues", admin.vhost, name, "rewind", body={"to": to})["rewound"]
-    tell(f"{count:,} more messages are ready." if count >= 0 else f"{-count:,} fewer messages are ready.")
+    subject = "message is" if abs(count) == 1 else "messages are"
+    tell(f"{abs(count):,} {'more' if count >= 0 else 'fewer'} {subject} ready.")
 
 
 @queues.command()

@@ -1,5 +1,6 @@
 """`tailrace streams`."""
 
+import math
 import re
 from typing import Any
 
@@ -9,10 +10,11 @@ from ...streams.ages import parse_max_age
 from ...streams.errors import PreconditionFailedError
 from ..config.values import size
 from .admin import Admin
-from .manners import confirm, json_option, print_record, print_rows, tell, yes_option
+from .manners import confirm, confirm_on_terminal, json_option, print_record, print_rows, tell, yes_option
 from .options import position_text, uri_option
 
 _NONE = "none"
+_AGE_UNITS = {"day": 86_400_000, "hour": 3_600_000, "minute": 60_000, "second": 1000}
 _COLUMNS = ("name", "messages", "first_offset", "next_offset", "bytes", "segments", "groups", "held_by")
 
 
@@ -35,6 +37,14 @@ def _size(text: str) -> int:
 
 def _limit(text: str) -> int | str:
     return text if text == _NONE else _size(text)
+
+
+def _beyond(key: str, limit: int) -> str:
+    """Spells an age out, since `1m` is a minute and `1M` a month."""
+    if key == "max_bytes":
+        return f"beyond the newest {limit:,} bytes"
+    unit, ms = next((unit, ms) for unit, ms in _AGE_UNITS.items() if limit % ms == 0)
+    return f"older than {limit // ms:,} {unit}{'s' * (limit != ms)}"
 
 
 _age_option = click.option("--max-age", type=_age, metavar="AGE", help="Delete messages older than this: 7d, or none.")
@@ -96,7 +106,8 @@ def create(
 @_age_option
 @_bytes_option
 @uri_option
-def set_retention(name: str, max_age: str | None, max_bytes: int | str | None, uri: str) -> None:
+@yes_option
+def set_retention(name: str, max_age: str | None, max_bytes: int | str | None, uri: str, yes: bool) -> None:
     """Change a stream's retention, over what was declared and any policy."""
     body: dict[str, Any] = {}
     if max_age is not None:
@@ -106,6 +117,10 @@ def set_retention(name: str, max_age: str | None, max_bytes: int | str | None, u
     if not body:
         raise click.UsageError("Give --max-age, --max-bytes or both.")
     with Admin(uri) as admin:
+        stream = admin.get("streams", admin.vhost, name)
+        if stream["messages"] and any(limit and limit < (stream.get(key) or math.inf) for key, limit in body.items()):
+            excess = " or ".join(_beyond(key, limit) for key, limit in body.items() if limit)
+            confirm_on_terminal(f"Delete the messages {excess} from stream {name!r} {admin.place}", yes)
         admin.call("PUT", "streams", admin.vhost, name, "retention", body=body)
 
 

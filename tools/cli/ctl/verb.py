@@ -14,7 +14,7 @@ import click
 
 from ...logs import one_line
 from ..admin import Admin
-from ..manners import confirm, print_rows
+from ..manners import confirm_on_terminal, print_rows
 
 FORMATTERS: Final = ("table", "pretty_table", "json", "csv")
 
@@ -91,7 +91,7 @@ class Run:
 
     def ask(self, action: str) -> None:
         """Only on a terminal: scripts that were written for rabbitmqctl have no --yes."""
-        confirm(f"{action} on {self.admin.address}", self.options["yes"] or not sys.stdin.isatty())
+        confirm_on_terminal(f"{action} on {self.admin.address}", self.options["yes"])
 
     def report(self, lines: Iterable[str], as_json: object) -> None:
         if self.is_json:

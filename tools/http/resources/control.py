@@ -64,7 +64,7 @@ def node_status(call: Call) -> Json:
         "product_version": __version__,
         "rabbitmq_version": RABBITMQ_VERSION,
         "python_version": platform.python_version(),
-        "data_directory": broker.commits.store.disk.location,
+        "data_directory": broker.commits.store.disk.location.removesuffix("/stores/0"),
         "paused": broker.standstill.reason,
         "damage": known_damage(broker.commits.store),
         "alarms": [{"type": "resource_limit", "node": node, **alarm} for alarm in alarms],
