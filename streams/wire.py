@@ -29,6 +29,8 @@ _TLS_BYTES: Final = 64 * 1024
 _RECORD_BYTES: Final = 16 * 1024
 _TLS_READ_BYTES: Final = READ_BYTES - 2 * _RECORD_BYTES
 """Leaves room to decrypt into the same buffer, along with a record that an earlier read began."""
+_ENCRYPT_BYTES: Final = 128 * 1024
+"""At a time, as the socket takes it. It stays in the processor's cache, and the peer decrypts meanwhile."""
 _LINGER_SECONDS: Final = 3.0
 _READ: Final = selectors.EVENT_READ
 _WRITE: Final = selectors.EVENT_WRITE
@@ -89,6 +91,9 @@ class Wire:
         self.is_shed = False
         """The budget has no room for it: it closes as the turn ends, and must take no more memory until then."""
         self._gathered: list[Any] = []
+        self._gathered_bytes = 0
+        self._unencrypted: list[Any] = []
+        """It follows `_unsent`, which is empty only if this is."""
         self._unsent: list[Any] = []
         self._events = 0
         self._is_reading = True
@@ -125,26 +130,27 @@ class Wire:
         if not self._gathered:
             self._turns.soon(self.flush)
         self._gathered.append(data)
+        self._gathered_bytes += len(data)
         self.queued_bytes += len(data)
         if self.queued_bytes >= CONGESTED_BYTES:
             self._was_congested = True
             self._budget.grew(len(data))
 
     def flush(self) -> None:
-        gathered = self._gathered
-        if not gathered:
-            return
-        self._gathered = []
-        is_waiting = bool(self._unsent)
-        if self.tls is not None:
-            self._encrypt(self.tls, b"".join(gathered))
-        elif is_waiting or len(gathered) > _PARTS_PER_SEND_MAX:
-            # Copying also lets go of the records that these are views of, which may be far larger.
-            self._unsent.append(b"".join(gathered))
-        else:
-            self._unsent = gathered
-        if not is_waiting:
-            self._write()
+        if self._gathered:
+            is_waiting = bool(self._unsent)
+            self._line_up()
+            if not is_waiting:
+                self._write()
+
+    def _line_up(self) -> None:
+        parts = self._gathered
+        # Copying lets go of the records that these are views of, which may be far larger. A turn that congests the
+        # wire by itself is spared that, since nothing is delivered after it until most of it has left.
+        if (self._unsent and self._gathered_bytes < CONGESTED_BYTES) or len(parts) > _PARTS_PER_SEND_MAX:
+            parts = [b"".join(parts)]
+        self._gathered, self._gathered_bytes = [], 0
+        (self._unsent if self.tls is None else self._unencrypted).extend(parts)
 
     def set_reading(self, is_reading: bool) -> None:
         self._is_reading = is_reading
@@ -155,7 +161,9 @@ class Wire:
         if self.receiver is None:
             return
         self.receiver = None
-        self.flush()
+        self._line_up()
+        while self._unencrypted:
+            self._encrypt_some()
         if self.tls is not None and not self._is_broken:
             try:
                 self.tls.unwrap()
@@ -239,19 +247,12 @@ class Wire:
     def _write(self) -> None:
         unsent = self._unsent
         try:
-            while unsent:
+            while unsent or self._encrypt_some():
                 parts = unsent if len(unsent) <= _PARTS_PER_SEND_MAX else unsent[:_PARTS_PER_SEND_MAX]
                 sent: int = self._socket.send(parts[0]) if len(parts) == 1 else self._socket.sendmsg(parts)
                 self.bytes_sent += sent
                 self.queued_bytes -= sent
-                whole = 0
-                while whole < len(parts) and len(parts[whole]) <= sent:
-                    sent -= len(parts[whole])
-                    whole += 1
-                is_short = whole < len(parts)
-                del unsent[:whole]
-                if is_short:
-                    unsent[0] = memoryview(unsent[0])[sent:]
+                if _drop_front(unsent, sent) < len(parts):
                     break
             if self.receiver is None and not unsent and not self._is_closed:
                 self._socket.shutdown(socket.SHUT_WR)
@@ -272,7 +273,7 @@ class Wire:
     def _break(self) -> None:
         # It counts as congested for good, so that nothing more is delivered to it.
         self._is_broken = True
-        self._gathered, self._unsent = [], []
+        self._gathered, self._unencrypted, self._unsent = [], [], []
         self.queued_bytes = CONGESTED_BYTES
 
     def _watch(self) -> None:
@@ -287,14 +288,27 @@ class Wire:
             self._selector.register(self._socket, events, self)
         self._events = events
 
-    def _encrypt(self, tls: ssl.SSLObject, data: bytes) -> None:
+    def _encrypt_some(self) -> bool:
+        """Return whether that gave anything to send."""
+        if self.tls is None or not self._unencrypted:
+            return False
+        parts: list[Any] = []
+        room = _ENCRYPT_BYTES
+        for part in self._unencrypted:
+            if len(part) >= room:
+                parts.append(memoryview(part)[:room])
+                break
+            parts.append(part)
+            room -= len(part)
+        data = parts[0] if len(parts) == 1 else b"".join(parts)
+        _drop_front(self._unencrypted, len(data))
         self.queued_bytes -= len(data)
         try:
-            tls.write(data)
+            self.tls.write(data)
         except ssl.SSLError:
             self._break()
-        else:
-            self._queue_tls_output()
+            return False
+        return self._queue_tls_output()
 
     def _decrypt(self, tls: Any, size: int) -> None:
         assert self._tls_in is not None
@@ -327,6 +341,18 @@ class Wire:
             if self.queued_bytes >= CONGESTED_BYTES:  # What TLS adds can take it there.
                 self._was_congested = True
         return bool(data)
+
+
+def _drop_front(parts: list[Any], size: int) -> int:
+    """Remove the first `size` bytes, and return how many whole parts those were."""
+    whole = 0
+    while whole < len(parts) and len(parts[whole]) <= size:
+        size -= len(parts[whole])
+        whole += 1
+    del parts[:whole]
+    if size:
+        parts[0] = memoryview(parts[0])[size:]
+    return whole
 
 
 def _note_server_name(tls: Any, name: str | None, context: object) -> None:

@@ -1,5 +1,6 @@
 """TLS on every listener, client certificates, and renewal."""
 
+import random
 import socket
 import ssl
 
@@ -107,6 +108,27 @@ def test_amqp_client(secure, authority, name):
         channel.queue_declare(name, durable=True)
         channel.basic_publish("", name, b"x" * 1_000_000)
         assert channel.basic_get(name, auto_ack=True)[2] == b"x" * 1_000_000
+
+
+def test_bodies_larger_than_the_socket_takes_arrive_whole_and_in_order(secure, authority, name):
+    sent = [random.Random(size).randbytes(size) for size in (6_000_000, 0, 10, 131_072, 200_000, 3_000_000, 10)]
+    with amqp(secure, authority.client_context()) as connection:
+        channel = connection.channel()
+        channel.queue_declare(name)
+        for body in sent:
+            channel.basic_publish("", name, body)
+        deliveries = channel.consume(name, auto_ack=True)
+        assert [next(deliveries)[2] for _ in sent] == sent
+
+
+def test_last_words_are_followed_by_the_goodbye_of_tls(secure, authority):
+    with (
+        socket.create_connection((secure.host, secure.ports["amqp+tls"]), timeout=20) as plain,
+        authority.client_context().wrap_socket(plain, server_hostname="localhost", suppress_ragged_eofs=False) as peer,
+    ):
+        peer.sendall(b"not AMQP")
+        assert peer.recv(100).startswith(b"AMQP")
+        assert peer.recv(100) == b""
 
 
 def test_http_client(secure, authority):
