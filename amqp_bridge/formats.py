@@ -50,19 +50,32 @@ def header_of(message: Message, name: str) -> Value:
         return None
 
 
-def with_headers(message: Message, headers: Table, keeps_ttl: bool = True) -> Message:
-    """A copy with `x-` headers added, which are annotations in AMQP 1.0."""
-    message = _original(message)
-    if message.flags & AMQP10:
-        return _annotated(message, dict([annotation_for(name, value) for name, value in headers.items()]), keeps_ttl)
-    parts = layout.split_properties(message.properties)
-    added = layout.header_fields(encode_table(headers))
-    parts[basic.HEADERS] = layout.merged_headers(parts.get(basic.HEADERS, b""), added)
-    if not keeps_ttl:
-        parts.pop(basic.EXPIRATION, None)
-    copy = message.with_content(layout.join_properties(parts), message.body, message.flags)
-    copy.ttl_ms = message.ttl_ms if keeps_ttl else NO_TTL
-    return copy
+class AddedHeaders:
+    """`x-` headers, which are annotations in AMQP 1.0. They are encoded once for any number of messages."""
+
+    def __init__(self, headers: Table) -> None:
+        self._headers = headers
+        self._fields: dict[bytes, bytes] | None = None
+
+    def on(self, message: Message, keeps_ttl: bool) -> Message:
+        """A copy of the message that has them."""
+        message = _original(message)
+        if message.flags & AMQP10:
+            values = dict([annotation_for(name, value) for name, value in self._headers.items()])
+            return _annotated(message, values, keeps_ttl)
+        if self._fields is None:
+            self._fields = layout.header_fields(encode_table(self._headers))
+        parts = layout.split_properties(message.properties)
+        parts[basic.HEADERS] = layout.merged_headers(parts.get(basic.HEADERS, b""), self._fields)
+        if not keeps_ttl:
+            parts.pop(basic.EXPIRATION, None)
+        copy = message.with_content(layout.join_properties(parts), message.body, message.flags)
+        copy.ttl_ms = message.ttl_ms if keeps_ttl else NO_TTL
+        return copy
+
+
+def with_headers(message: Message, headers: Table) -> Message:
+    return AddedHeaders(headers).on(message, True)
 
 
 def with_annotations(message: Message, annotations: dict[Any, object]) -> Message:

@@ -3,13 +3,14 @@
 # Compiled with mypyc.
 
 from contextlib import suppress
-from typing import cast
+from functools import lru_cache
+from typing import Final, cast
 
 from ...protocol.amqp091.properties import Properties
 from ...protocol.amqp091.tables import Table, Timestamp, Value
 from ...protocol.errors import PeerError
 from ..copies import blind_keys, visible_keys
-from ..formats import header_of, properties_of, with_headers
+from ..formats import AddedHeaders, header_of, properties_of
 from ..message import COPIED, DIED, NO_TTL, Message, join_address, split_address
 
 
@@ -33,39 +34,61 @@ class DeadLetter:
         return False
 
 
+class _Death:
+    """`earlier` is the message's history, or None if this is its first death."""
+
+    def __init__(
+        self,
+        earlier: list[Table] | None,
+        queue: str,
+        reason: str,
+        exchange: str,
+        keys: tuple[str, ...],
+        ttl_ms: int,
+        seconds: int,
+    ) -> None:
+        history = earlier or []
+        death = next((each for each in history if (each["queue"], each["reason"]) == (queue, reason)), None)
+        if death is None:
+            death = {
+                "count": 1,
+                "reason": reason,
+                "queue": queue,
+                "time": Timestamp(seconds),
+                "exchange": exchange,
+                "routing-keys": [*keys],
+            }
+            if ttl_ms != NO_TTL:
+                death["original-expiration"] = str(ttl_ms)
+        else:
+            history.remove(death)
+            death["count"] = cast(int, death["count"]) + 1
+        self.history = [death, *history]
+        headers: Table = {"x-death": [*self.history]}
+        for end in ("first", "last") if earlier is None else ("last",):
+            headers |= {f"x-{end}-death-reason": reason, f"x-{end}-death-queue": queue}
+            headers[f"x-{end}-death-exchange"] = exchange
+        self.headers = AddedHeaders(headers)
+
+
+_first_death: Final = lru_cache(16)(_Death)
+"""Messages mostly die in runs, and those of one second get the same headers."""
+
+
 def dead_letter(message: Message, queue: str, reason: str, exchange: str, key: str | None, now_ms: int) -> DeadLetter:
     """Readdress a message that died in `queue`. With no `key` it keeps all of its own."""
-    old_exchange = split_address(message.address)[0]
     keys = visible_keys(message)
-
-    history = _history(header_of(message, "x-death")) if message.flags & DIED else []
-    death = next((each for each in history if (each["queue"], each["reason"]) == (queue, reason)), None)
-    if death is None:
-        death = {
-            "count": 1,
-            "reason": reason,
-            "queue": queue,
-            "time": Timestamp(now_ms // 1000),
-            "exchange": old_exchange,
-            "routing-keys": [*keys],
-        }
-        if message.ttl_ms != NO_TTL:
-            death["original-expiration"] = str(message.ttl_ms)
+    facts = (queue, reason, split_address(message.address)[0], tuple(keys), message.ttl_ms, now_ms // 1000)
+    if message.flags & DIED:
+        death = _Death(_history(header_of(message, "x-death")), *facts)
     else:
-        history.remove(death)
-        death["count"] = cast(int, death["count"]) + 1
-    history.insert(0, death)
-    headers: Table = {"x-death": [*history]}
-    for end in ("last",) if message.flags & DIED else ("first", "last"):
-        headers |= {f"x-{end}-death-reason": reason, f"x-{end}-death-queue": queue}
-        headers[f"x-{end}-death-exchange"] = old_exchange
-
-    letter = with_headers(message, headers, keeps_ttl=False)
+        death = _first_death(None, *facts)
+    letter = death.headers.on(message, False)
     letter.flags |= DIED
     if key is not None:
         keys, letter.flags, letter.blind_copies = [key], letter.flags & ~COPIED, b""
     letter.address = join_address(exchange, keys[0])
-    return DeadLetter(letter, keys + blind_keys(letter), history)
+    return DeadLetter(letter, keys + blind_keys(letter), death.history)
 
 
 def last_death(letter: Message) -> tuple[str, Message] | None:
