@@ -1,6 +1,7 @@
 """Kills, restarts, damage, and the bounds on disk and memory."""
 
 import psutil
+import pytest
 
 from support.amqp import Wire, bodies, refused
 from support.programs import eventually
@@ -74,12 +75,14 @@ def test_one_unacknowledged_message_pins_little_disk(own_broker, connect):
     assert bodies(connect(own_broker).drain("q")) == ["first", "last"]
 
 
-def test_consumer_that_stops_reading_is_sent_little(broker, ours, name):
+@pytest.mark.parametrize("prefetch", [0, 65535])
+def test_consumer_that_stops_reading_is_sent_little(broker, ours, name, prefetch):
     ours.declare(name)
     with Wire(broker) as wire:
         wire.fill(name, 1000, bytes(100_000))
     before = psutil.Process(broker.pid).memory_info().rss
     with Wire(broker) as stalled:
+        stalled.call(m.BasicQos(prefetch_count=prefetch))
         stalled.call(m.BasicConsume(queue=name))
         counts = [ours.count(name) for _ in range(200)]
         assert counts[-1] > 800
