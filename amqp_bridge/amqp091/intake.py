@@ -67,7 +67,9 @@ class Intake:
             raise PeerError("cannot decode basic.publish: the frame has the wrong size", Reply.FRAME_ERROR)
         if data[end - 1] & 2:
             raise PeerError("immediate=true", Reply.NOT_IMPLEMENTED)
-        self._address = data[start + 2 : end - 1]
+        address = data[start + 2 : end - 1]
+        if address != self._address:  # The old object has its hash already, which finding the route takes.
+            self._address = address
         self._mandatory = data[end - 1] & 1 != 0
         self.state = _AWAITS_HEADER
 

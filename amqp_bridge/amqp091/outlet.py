@@ -9,8 +9,8 @@ from typing import Final
 from librt.strings import BytesWriter
 
 from ...protocol.amqp091.codec import encode_method
-from ...protocol.amqp091.frames import spill_content, write_content, write_deliver
-from ...protocol.amqp091.methods import BasicCancel, BasicGetOk
+from ...protocol.amqp091.frames import spill_content, write_content, write_deliver, write_get_ok
+from ...protocol.amqp091.methods import BasicCancel
 from ...protocol.amqp091.tables import Table, encode_short_string
 from ...protocol.limits import UNACKNOWLEDGED_MAX
 from ...streams.connection import Connection
@@ -18,7 +18,7 @@ from ...streams.errors import BrokerError, PreconditionFailedError
 from ...streams.wire import CONGESTED_BYTES
 from ..formats import as_amqp091
 from ..ledger import Ledger
-from ..message import LARGE_BODY_BYTES, Message, split_address
+from ..message import LARGE_BODY_BYTES, Message
 from ..ports import Consumer, Delivery, Source
 
 ACK: Final = 0
@@ -123,11 +123,8 @@ class Outlet(Ledger):
     def hand(self, message: Message, delivery: Delivery, no_ack: bool, remaining: int) -> None:
         """Answer a basic.get."""
         message = as_amqp091(message)
-        exchange, key = split_address(message.address)
-        reply = BasicGetOk(
-            self.record(delivery, no_ack), delivery.redelivered, exchange, key, min(remaining, _COUNT_MAX)
-        )
-        self.out.write(encode_method(self.number, reply))
+        tag = self.record(delivery, no_ack)
+        write_get_ok(self.out, self.number, tag, delivery.redelivered, message.address, min(remaining, _COUNT_MAX))
         self.write_content(message)
         self.flush()
 

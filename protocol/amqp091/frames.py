@@ -28,6 +28,7 @@ HEARTBEAT_FRAME: Final = b"\x08\x00\x00\x00\x00\x00\x00\xce"
 # A method's class and id, read as one number.
 BASIC_PUBLISH: Final = 0x003C0028
 BASIC_DELIVER: Final = 0x003C003C
+BASIC_GET_OK: Final = 0x003C0047
 BASIC_ACK: Final = 0x003C0050
 BASIC_REJECT: Final = 0x003C005A
 BASIC_NACK: Final = 0x003C0078
@@ -117,6 +118,18 @@ def write_deliver(
     write_u64_be(out, delivery_tag)
     out.append(u8(redelivered))
     out.write(address)
+    out.append(u8(FRAME_END))
+
+
+def write_get_ok(
+    out: BytesWriter, channel: int, delivery_tag: int, redelivered: bool, address: bytes, remaining: int
+) -> None:
+    _begin(out, METHOD, channel, 17 + len(address))
+    write_u32_be(out, BASIC_GET_OK)
+    write_u64_be(out, delivery_tag)
+    out.append(u8(redelivered))
+    out.write(address)
+    write_u32_be(out, remaining)
     out.append(u8(FRAME_END))
 
 
