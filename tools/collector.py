@@ -17,6 +17,8 @@ from ..streams.broker import Broker
 _YOUNG_OBJECTS: Final = 10_000
 """A round over many logs holds thousands of objects that it then frees itself. They should not be walked."""
 _NEVER: Final = 2**30
+_BLOCKS_MIN: Final = 10_000
+"""The least that the heap counts as: about a megabyte."""
 _BLOCKS_EACH: Final = 100
 """Roughly the allocations of a connection, a queue or a stream."""
 _BLOCKS_EACH_ROW: Final = 10
@@ -36,7 +38,8 @@ class Collector:
     def __init__(self, brokers: Callable[[], list[Broker]]) -> None:
         """A member of a cluster runs an engine for each store that it leads."""
         self._brokers = brokers
-        self._blocks_min = self._other_blocks = sys.getallocatedblocks()
+        self._frozen_blocks = sys.getallocatedblocks() - _BLOCKS_MIN
+        self._other_blocks = _BLOCKS_MIN
         self._round_id = -1
         self._checks_above = 0
 
@@ -51,12 +54,16 @@ class Collector:
         round_id = sum(broker.commits.round_id for broker in brokers)
         growth_max = 1.25 if round_id == self._round_id else 2
         self._round_id = round_id
-        room = sys.getallocatedblocks() / growth_max - self._other_blocks
+        room = self._blocks() / growth_max - self._other_blocks
         self._checks_above = self._checks_above + 1 if room > _accounted_blocks(brokers, room) else 0
         if self._checks_above >= CHECKS_ABOVE_MAX:
             gc.collect()
-            self._other_blocks = max(sys.getallocatedblocks() - _accounted_blocks(brokers), self._blocks_min)
+            self._other_blocks = max(self._blocks() - _accounted_blocks(brokers), _BLOCKS_MIN)
             self._checks_above = 0
+
+    def _blocks(self) -> int:
+        """What start-up left is frozen and costs a collection nothing, so it earns garbage no room."""
+        return sys.getallocatedblocks() - self._frozen_blocks
 
 
 def _accounted_blocks(brokers: list[Broker], enough: float = math.inf) -> int:

@@ -89,3 +89,10 @@ async def test_stored_groups_account_for_their_share(node, blocks):
     await node.broker.commits.synced()
     blocks[0] += 2000 * 10
     assert not await collects(collector)
+
+
+async def test_what_was_there_at_the_start_earns_garbage_no_room(node, blocks):
+    blocks[0] = 300_000
+    collector = Collector(lambda: [node.broker])
+    blocks[0] += 11_000
+    assert await collects(collector, node.broker)
