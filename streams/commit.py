@@ -60,6 +60,12 @@ class Committer:
         self.background_jobs = 0
         self.due, self.activity = Signal(), Signal()
 
+    @property
+    def damage_remedy(self) -> str:
+        if self.replication is None:
+            return "stop the broker and run `tailrace repair`"
+        return "wait until a good copy is fetched from another replica"
+
     # Filling the open round.
 
     def create_log(self, durable: bool = True, first_offset: int = 0) -> Log:

@@ -140,7 +140,7 @@ class Stream(Destination):
     def damaged(self, damage: LogDamageError) -> StreamDamageError:
         return StreamDamageError(
             f"In stream {self.name!r}, {damage}. Read on from offset {damage.next_offset}, "
-            "or stop the broker and run `tailrace repair`."
+            f"or {self.commits.damage_remedy}."
         )
 
     # Retention.

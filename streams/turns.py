@@ -49,6 +49,7 @@ class Turns:
         self.read_bytes = 0
         """In this turn. Readers add to it, and from `TURN_BYTES` on they call `queue_reader`."""
         self._in_turn = False
+        self._is_stopping = False
         self.is_broken = False
         """A turn ended in an exception, so what it had begun must not be committed."""
         self._signal = Signal()
@@ -71,8 +72,9 @@ class Turns:
         self._signal.set()
 
     def spawn(self, job: Callable[[], Awaitable[object]]) -> None:
-        """Start a task that is cancelled when the node stops."""
-        self._nursery.start_soon(job)
+        """Start a task that is cancelled when the node stops. The last commits come after that, and start none."""
+        if not self._is_stopping or self._nursery.child_tasks:
+            self._nursery.start_soon(job)
 
     def __enter__(self) -> None:
         self._in_turn = True
@@ -88,6 +90,12 @@ class Turns:
         self.is_broken = was_broken or kind is not None
 
     async def _run(self) -> None:
+        try:
+            await self._take_turns()
+        finally:
+            self._is_stopping = True
+
+    async def _take_turns(self) -> None:
         while True:
             await self._signal.wait()
             with self:

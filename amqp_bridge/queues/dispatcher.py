@@ -28,6 +28,7 @@ _DEATHS_PER_TURN: Final = 1000
 _DOOMED_MAX: Final = 100_000
 """With this many dead letters waiting for their target, the queue hands out nothing more."""
 _RETRY_MS: Final = 200
+_MENDING_MS: Final = 500
 
 
 class BusyError(Exception):
@@ -341,15 +342,20 @@ class Dispatcher(Source):
                 job()
 
     def _damaged(self, damage: LogDamageError) -> None:
-        self._backlog.damage = (
-            f"In {self._queue.title}, {damage}. Stop the broker and run `tailrace repair`, or purge the queue."
-        )
+        self._backlog.damage = f"In {self._queue.title}, {damage}. Purge the queue, or {self._commits.damage_remedy}."
+        if self._commits.replication is not None:
+            Timer(self._commits.turns, self._retry_damaged).within(_MENDING_MS)
         for delivery, _ in self._doomed or ():
             if (lane := self._backlog.lane(delivery.lane)) is not None:
                 lane.put_back(delivery.offset, delivery.size)
         self._doomed = None
         for consumer in self._detach_all():
             consumer.failed(StreamDamageError(self._backlog.damage))
+
+    def _retry_damaged(self) -> None:
+        """Another replica may have mended it."""
+        self._backlog.damage = None
+        self.wake()
 
     def _require_readable(self) -> None:
         if self._backlog.damage is not None:

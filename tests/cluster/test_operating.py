@@ -1,10 +1,12 @@
 """From one node to three and on: joining, failing over, mending, moving and leaving."""
 
+import contextlib
 import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
 
+import pika
 import pytest
 import trio
 
@@ -48,6 +50,17 @@ def test_the_life_of_a_cluster(cluster, cli):
         with Client(node) as client:
             assert bodies(client.drain("jobs")) == list(queued)
             client.publish("jobs", node.name)
+
+    # The leader mends a queue that it finds damaged, and serves it again.
+    [segment] = [each for each in cluster["a"].data_dir.rglob("*.segment") if b"before" in each.read_bytes()]
+    segment.write_bytes(segment.read_bytes().replace(b"before", b"broken"))
+
+    def peek():
+        with contextlib.suppress(pika.exceptions.AMQPError), Client(cluster["b"]) as client:
+            return bodies([client.get("jobs")])
+
+    assert eventually(peek) == ["before"]
+    assert "Mended" in cluster["a"].log
 
     # The first node dies and comes back. Then it loses its disk, and rebuilds.
     cluster["a"].kill()

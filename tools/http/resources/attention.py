@@ -54,7 +54,7 @@ def _damage(call: Call) -> Iterator[Json]:
     damage = known_damage(call.broker.commits.store)
     if call.user.has_tag("monitoring"):
         for problem in damage:
-            yield _item("damage", problem, "Check the disk, stop the broker and run `tailrace repair`.", "error")
+            yield _item("damage", problem, f"Check the disk, and {call.broker.commits.damage_remedy}.", "error")
     elif damage:
         yield _item("damage", "Some stored messages cannot be read.", "Tell an administrator.", "error")
 
