@@ -6,6 +6,7 @@ import uuid
 
 import pytest
 
+from support.api import Api
 from support.programs import run_node, run_tailrace
 from support.servers import BrokerProcess, rabbitmq_server
 
@@ -61,6 +62,24 @@ def start_broker(tmp_path_factory):
 def own_broker(start_broker):
     """A broker process that this test may kill and restart."""
     return start_broker()
+
+
+@pytest.fixture
+def stack():
+    with contextlib.ExitStack() as opened:
+        yield opened
+
+
+@pytest.fixture
+def api(broker):
+    with Api(broker) as client:
+        yield client
+
+
+@pytest.fixture
+def vhost(api, name):
+    with api.vhost(name):
+        yield name
 
 
 @pytest.fixture

@@ -244,10 +244,6 @@ class Sections:
         """Return one message annotation, or None. Raises PeerError."""
         return self.value_at(self.find(self.annotations, key))
 
-    def application_property(self, key: bytes) -> Value:
-        """Return one application property, or None. Raises PeerError."""
-        return self.value_at(self.find(self.application_properties, key))
-
 
 def body_of(entry: bytes) -> bytes:
     """Return the body of a stream entry, as `Sections.body` does."""

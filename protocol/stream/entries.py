@@ -40,16 +40,6 @@ def entry_messages(data: bytes, position: i64) -> i64:
     return 1 if data[position] < SUB_BATCH else i64(read_u16_be(data, position + 1))
 
 
-def count_messages(data: bytes, position: i64, end: i64) -> i64:
-    """Return how many messages the entries in a range declare, without unpacking any."""
-    count: i64 = 0
-    while position < end:
-        stop = entry_end(data, position, end)
-        count += entry_messages(data, position)
-        position = stop
-    return count
-
-
 def _simple_entries(data: bytes, position: i64, end: i64) -> tuple[i64, i64]:
     """Return where the simple entries from `position` on stop, and how many there are."""
     count: i64 = 0

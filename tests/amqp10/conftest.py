@@ -1,14 +1,6 @@
-import contextlib
-
 import pytest
 
 from support.amqp10 import Peer
-
-
-@pytest.fixture
-def stack():
-    with contextlib.ExitStack() as opened:
-        yield opened
 
 
 @pytest.fixture

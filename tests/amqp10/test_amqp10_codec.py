@@ -111,7 +111,8 @@ def test_a_message_survives_a_round_trip_and_parts_are_found_alone():
     assert type(decoded.properties["content_type"]) is t.Symbol
     found = sections.Sections()
     assert found.scan(b"ab" + data + b"cd", 2, 2 + len(data))
-    assert (found.body(), found.annotation(b"x-key"), found.application_property(b"n")) == (b"onetwo", "k", 3)
+    assert (found.body(), found.annotation(b"x-key")) == (b"onetwo", "k")
+    assert found.value_at(found.find(found.application_properties, b"n")) == 3
     assert found.annotation(b"n") is None
 
 

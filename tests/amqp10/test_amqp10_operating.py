@@ -14,11 +14,6 @@ from tailrace.tools.addresses import Addresses
 
 
 @pytest.fixture
-def api(broker, stack):
-    return stack.enter_context(Api(broker))
-
-
-@pytest.fixture
 def member(broker, api, stack, name):
     """The login of a user with a virtual host of their own, both called `name`."""
     stack.enter_context(api.vhost(name))

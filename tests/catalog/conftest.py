@@ -1,20 +1,7 @@
 import pytest
 from click.testing import CliRunner
 
-from support.api import Api
 from tailrace.tools.cli.main import main
-
-
-@pytest.fixture
-def api(broker):
-    with Api(broker) as client:
-        yield client
-
-
-@pytest.fixture
-def vhost(api, name):
-    with api.vhost(name):
-        yield name
 
 
 @pytest.fixture

@@ -329,13 +329,13 @@ def test_every_view_fits_a_phone_and_a_lost_connection_shows_and_recovers(visit,
         console.open(route, title)
         assert page.evaluate("document.documentElement.scrollWidth") == 360, title
 
+    with Api(own_broker) as api:
+        api.put("queues/%2F/afterwards")
     own_broker.kill()
     console.press("Menu")
     page.get_by_role("link", name="Queues").click()
     expect(page.get_by_role("alert")).to_contain_text("The broker cannot be reached.")
     own_broker.start()
-    with Api(own_broker) as api:
-        api.put("queues/%2F/afterwards")
     expect(console.row("afterwards")).to_be_visible()
     expect(page.get_by_role("alert")).to_have_count(0)
 

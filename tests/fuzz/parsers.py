@@ -187,8 +187,9 @@ def stream_publish(data):
 
 @parser(PeerError, *ENTRIES)
 def stream_entries(data):
-    count = entries.count_messages(data, 0, len(data))
-    for run, _ in entries.runs(data, 0, len(data)):
+    count = 0
+    for run, messages in entries.runs(data, 0, len(data)):
+        count += messages
         accepted(bodies.bodies_of, run)
         accepted(bodies.matching_ranges, run, {b"v"})
     entries.select(data, count // 2, count)
@@ -265,7 +266,7 @@ def amqp10_sections(data):
     sections = Sections()
     if accepted(sections.scan, data, 0, len(data)):
         sections.annotation(b"x-routing-key")
-        sections.application_property(b"text")
+        sections.value_at(sections.find(sections.application_properties, b"text"))
     amqp10_message.decode_message(data)
 
 

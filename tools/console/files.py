@@ -29,7 +29,7 @@ class Files(NamedTuple):
 def load() -> Files:
     paths = sorted(path for path in _FOLDER.rglob("*") if path.suffix in _MEDIA_TYPES)
     found = {path.relative_to(_FOLDER).as_posix(): path.read_bytes() for path in paths}
-    # Chart.js has no package of its own on PyPI. Chartkick's carries it, with a date adapter and the licences.
+    # Chart.js has no Python package of its own. Chartkick's carries it, with a date adapter and the licences.
     found["chart-library.js"] = files("chartkick").joinpath("django/static/chartkick/Chart.bundle.js").read_bytes()
     version = hashlib.sha256(b"".join(found.values())).hexdigest()[:12]
     found[PAGE] = found[PAGE].replace(b"VERSION", version.encode())
