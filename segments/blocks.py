@@ -25,7 +25,9 @@ _SCAN_BYTES: Final = 2**20
 class Span:
     """A range of a segment's bytes that starts and ends on records, with the offsets that it must hold."""
 
-    def __init__(self, segment: Segment, start: int, end: int, first_offset: int, next_offset: int) -> None:
+    def __init__(
+        self, segment: Segment, start: int, end: int, first_offset: int, next_offset: int, step_bytes: int = _SCAN_BYTES
+    ) -> None:
         self.segment = segment
         self.path = segment.path
         self.start = start
@@ -35,6 +37,7 @@ class Span:
         self._buffered = segment.buffered(start, end)
         self._file_end = end - len(self._buffered)
         self._fetched = b""
+        self._step_bytes = step_bytes
 
     def is_cached(self, disk: Disk) -> bool:
         return self._file_end == self.start or disk.is_cached(self.path, self.start, self._file_end - self.start)
@@ -42,7 +45,8 @@ class Span:
     def fetch(self, disk: Disk) -> None:
         """Do the first part of the next `read`, which waits for the device, now. That read reports any damage."""
         with suppress(LogDamageError):
-            self._fetched = self._bytes(disk, self.start, min(self.start + _SCAN_BYTES, self.end), self.first_offset)
+            end = min(self.start + self._step_bytes, self.end)
+            self._fetched = self._bytes(disk, self.start, end, self.first_offset)
 
     def read(self, disk: Disk) -> tuple[list[Record], LogDamageError | None]:
         """The good records from the start, unpacked, and the damage that stopped them short, if any."""
@@ -60,7 +64,7 @@ class Span:
         Raises:
             LogDamageError: From the first offset that could not be read to the end of the span.
         """
-        position, offset, size = self.start, self.first_offset, _SCAN_BYTES
+        position, offset, size = self.start, self.first_offset, self._step_bytes
         while position < self.end:
             data = self._fetched or self._bytes(disk, position, min(position + size, self.end), offset)
             self._fetched = b""
@@ -80,7 +84,7 @@ class Span:
                     raise self._damage(self.first_offset, "holds other records than were committed")
                 offset = record.next_offset
                 position += len(record.data)
-            size = _SCAN_BYTES
+            size = self._step_bytes
             yield records
 
     def _bytes(self, disk: Disk, start: int, end: int, offset: int) -> bytes:
@@ -122,7 +126,7 @@ def block_edge(segment: Segment, number: int) -> tuple[int, int]:
 def block(segment: Segment, number: int) -> Span:
     first_offset, start = block_edge(segment, number)
     next_offset, end = block_edge(segment, number + 1)
-    return Span(segment, start, end, first_offset, next_offset)
+    return Span(segment, start, end, first_offset, next_offset, end - start)
 
 
 def unpack(log_id: int, stored: list[Record]) -> list[Record]:

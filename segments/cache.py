@@ -62,9 +62,11 @@ class Cache:
         shorter = self._blocks.pop((segment, start), None)
         cost = _cost(records)
         self.blocks_added_bytes += cost
-        self._block_bytes += cost - (shorter[1] if shorter is not None else 0)
-        while self._blocks and self._block_bytes > BLOCK_CACHE_BYTES:
+        self._block_bytes -= shorter[1] if shorter is not None else 0
+        # The new block does not count yet, so that one as large as the budget leaves room for the one read ahead of it.
+        while self._block_bytes > BLOCK_CACHE_BYTES:
             self._block_bytes -= self._blocks.pop(next(iter(self._blocks)))[1]
+        self._block_bytes += cost
         self._blocks[segment, start] = (end, cost, records)
 
     def keep_index(self, segment: Segment) -> None:

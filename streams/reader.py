@@ -1,8 +1,12 @@
 """Reads committed records from any log of a store: checked, shared through a cache, and never stalling the loop."""
 
+# Compiled with mypyc.
+
 import logging
 from functools import partial
 from typing import Final
+
+from mypy_extensions import mypyc_attr
 
 from ..segments.blocks import IndexLoad, Span, block, block_edge
 from ..segments.cache import Cache
@@ -22,6 +26,7 @@ _logger = logging.getLogger(__name__)
 _RECORDS_PER_READ_MAX: Final = 256
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Reader:
     """A read returns some records, from the one that holds the offset or else the next that there is.
 
@@ -33,7 +38,7 @@ class Reader:
         self._store = store
         self._machine = machine
         self.cache = Cache()
-        self._slow = SlowReads(store.disk, self.cache, turns, machine)
+        self._slow = SlowReads(store.disk, self.cache, turns, machine, self._load_index)
 
     def read_nowait(self, log: Log, offset: int) -> list[Record] | None:
         """Read from memory or the page cache. None means that it takes `read`."""
@@ -59,7 +64,7 @@ class Reader:
             if isinstance(found, Segment):
                 await self._load_index(found)
             elif isinstance(found, Span):
-                result = await self._slow.read(found)
+                result = await self._slow.read(log, found)
                 if not found.segment.removed:
                     if records := self._accept(offset, *result):
                         break
@@ -108,9 +113,9 @@ class Reader:
                 return segment
             self.cache.keep_index(segment)
             block_number = segment.index.marks_up_to(OFFSET, offset)
-            start = block_edge(segment, block_number)[1]
+            first_offset, start = block_edge(segment, block_number)
             next_offset, end = block_edge(segment, block_number + 1)
-            self._slow.reached(segment, start)
+            self._slow.reached(log, first_offset, next_offset)
             cached = self.cache.block(segment, start, end)
             if cached is None:
                 return block(segment, block_number)

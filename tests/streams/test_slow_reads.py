@@ -41,13 +41,14 @@ def body(offset):
 
 
 @contextlib.asynccontextmanager
-async def cold_stream(count=COUNT, is_packed=False):
+async def cold_stream(count=COUNT, is_packed=False, segment_bytes=2**26, padding=b""):
     """A stream of which nothing is cached but its index."""
     disk, machine = Disk(), Machine()
     async with engine(disk, machine) as broker:
         stream = create_stream(broker.vhost("/"), "s", {})
+        stream.log.segment_bytes = segment_bytes
         for offset in range(count):
-            stream.publish(body(offset))
+            stream.publish(body(offset) + padding)
             await broker.commits.synced()
         broker.commits.roll(stream.log)
     disk.cached_share = 0
@@ -103,6 +104,18 @@ async def test_a_replay_reads_each_block_once_in_few_jobs_and_within_the_cache()
         assert len(disk.positions) == len(set(disk.positions))
         assert machine.jobs < COUNT // 10
         assert stream.commits.reader.cache.size < BLOCK_CACHE_BYTES + 2 * BODY_BYTES
+
+
+@pytest.mark.parametrize(("count", "padding_bytes"), [(60, 0), (7, 5 * 2**20)])
+async def test_reading_ahead_crosses_segments_and_takes_in_large_messages(count, padding_bytes):
+    segment_bytes = 12 * BODY_BYTES + 2 * padding_bytes
+    async with cold_stream(count, False, segment_bytes, bytes(padding_bytes)) as (stream, disk, _):
+        assert len(stream.log.segments) > 2
+        await read(stream, 0, 2)
+        for offset in range(2, count - 1):
+            assert stream.commits.reader.read_nowait(stream.log, offset)[0].first_offset == offset
+            await wait_all_tasks_blocked()
+        assert len(disk.positions) <= count
 
 
 async def test_damage_in_a_block_that_is_read_ahead_waits_for_a_reader_to_reach_it():
