@@ -3,6 +3,9 @@
 A backup is a copy of a store (see `segments/copy.py`) with a marker file beside it.
 """
 
+# Only a restore runs the engine.
+__lazy_modules__ = ["tailrace.streams.broker", "tailrace.streams.restore", "tailrace.streams.settings", "trio"]
+
 import contextlib
 import os
 import secrets

@@ -3,10 +3,8 @@
 import contextlib
 import signal
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Final
+from typing import Final
 
 import click
 import trio
@@ -22,43 +20,16 @@ from ..config.load import load_config
 from ..etcd_process import EtcdProcess
 from ..member import open_etcd
 from ..process import BrokerProcess
-from .admin import Admin, AdminError
+from .admin import Admin
 from .manners import confirm, json_option, print_json, print_rows, tell, yes_option
 from .options import uri_option
 from .stores import data_dir_option
+from .waiting import Json, drain_node, wait_until
 
-type Json = dict[str, Any]
-
-_POLL_SECONDS: Final = 0.1
 _ETCD_SECONDS: Final = 5.0
 _timeout_option = click.option(
     "--timeout", type=click.FloatRange(0), default=60, metavar="SECONDS", help="How long to wait.  [default: 60]"
 )
-
-
-def wait_until(admin: Admin, seconds: float, unfinished: Callable[[Json], object]) -> Json:
-    """Poll the status until `unfinished` gives nothing. Connections break while leaders move."""
-    deadline = time.monotonic() + seconds
-    while True:
-        try:
-            found: Json = admin.get("cluster")
-            if not (problem := unfinished(found)):
-                return found
-        except AdminError as error:
-            if error.status not in (0, 503):
-                raise
-            problem = str(error).rstrip(".")
-        if time.monotonic() >= deadline:
-            raise AdminError(f"After {seconds:g} s: {problem}. The cluster carries on; see `tailrace cluster status`.")
-        time.sleep(_POLL_SECONDS)
-
-
-def drain_node(admin: Admin, node: str, seconds: float) -> None:
-    def unfinished(found: Json) -> str | None:
-        return next((f"{node} leads store {each['store']}" for each in found["stores"] if each["leader"] == node), None)
-
-    admin.call("PUT", "cluster", "nodes", node, "drain")
-    wait_until(admin, seconds, unfinished)
 
 
 @click.group()

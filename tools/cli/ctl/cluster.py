@@ -2,7 +2,7 @@
 
 import click
 
-from ..cluster import drain_node, wait_until
+from ..waiting import drain_node, wait_until
 from .verb import Json, Run, Verbs
 
 verbs = Verbs()
