@@ -161,7 +161,7 @@ class StreamDirectory:
             stream = connection.vhost.destinations.get(name)
             if not isinstance(stream, Stream):
                 streams.append(c.StreamMetadata(name, c.Code.STREAM_DOES_NOT_EXIST))
-            elif (store := view.stores.get(stream.row.store)) is None or store.leader not in view.alive:
+            elif (store := view.led(stream.row.store)) is None:
                 streams.append(c.StreamMetadata(name, c.Code.STREAM_NOT_AVAILABLE))
             else:
                 leader = reference(store.leader if store.leader in view.serving else self._site.cluster.node)

@@ -127,8 +127,7 @@ class Gateway:
 
     def _term_of(self, store: int) -> _Term | None:
         registry = self._site.registry
-        placement = registry.view.stores.get(store)
-        if not registry.is_connected or placement is None or placement.leader not in registry.view.alive:
+        if not registry.is_connected or (placement := registry.view.led(store)) is None:
             return None
         return _Term(placement.leader, placement.epoch, self._site.peers.silences[placement.leader])
 

@@ -201,9 +201,8 @@ class Keeper:
         site, replica, registry = self._site, self.replica, self._registry
 
         def is_over() -> bool:
-            now = registry.view.stores[self.number]
-            is_led = now.epoch == placement.epoch and now.leader in registry.view.alive
-            return self._is_stopping or not registry.is_connected or not is_led
+            has_ended = registry.view.has_ended(self.number, placement.epoch)
+            return self._is_stopping or not registry.is_connected or has_ended
 
         async def end_when_over() -> None:
             await registry.until(is_over)

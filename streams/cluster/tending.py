@@ -23,6 +23,7 @@ from .errors import PeerLostError
 from .messages import Answer, News, Progress, Read, Seek, Tend, Visit, Wish
 from .peers import Channel, cause_of
 from .site import Site
+from .view import Placement
 
 _logger = logging.getLogger(__name__)
 
@@ -120,12 +121,9 @@ class Tender:
     async def run(self) -> None:
         registry, complaint = self._site.registry, ""
         while True:
-            view = registry.view
-            placement = view.stores.get(self._number)
             try:
-                if placement is not None and placement.leader in view.alive:
-                    async with self._site.peers.call(placement.leader, view.members[placement.leader]) as channel:
-                        await self._tend(channel)
+                if (placement := registry.view.led(self._number)) is not None:
+                    await self._call(placement)
             except* PeerLostError as errors:
                 if complaint != (complaint := str(cause_of(errors))):
                     _logger.info("Waiting for the leader of store %d: %s.", self._number, complaint)
@@ -135,6 +133,19 @@ class Tender:
             self._channel, self.is_connected = None, False
             self._wake()
             await registry.changed(_RETRY_SECONDS)
+
+    async def _call(self, placement: Placement) -> None:
+        """Until that term ends. A leader whose machine has died says nothing, and would be waited for in vain."""
+        registry = self._site.registry
+
+        async def end_with_term() -> None:
+            await registry.until(lambda: registry.view.has_ended(self._number, placement.epoch))
+            nursery.cancel_scope.cancel()
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(end_with_term)
+            async with self._site.peers.call(placement.leader, registry.view.members[placement.leader]) as channel:
+                await self._tend(channel)
 
     async def _tend(self, channel: Channel) -> None:
         await channel.send(Tend(self._number, self._epoch))

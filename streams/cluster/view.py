@@ -73,6 +73,14 @@ class View:
         """The newest replication version that every member speaks."""
         return min((member.versions[1] for member in self.members.values()), default=VERSIONS[1])
 
+    def led(self, number: int) -> Placement | None:
+        """The store's placement, if its leader is up."""
+        placement = self.stores.get(number)
+        return placement if placement is not None and placement.leader in self.alive else None
+
+    def has_ended(self, number: int, epoch: int) -> bool:
+        return (placement := self.led(number)) is None or placement.epoch != epoch
+
     def revisions(self, *keys: str) -> dict[str, int]:
         """For a swap that must fail if any of these keys has been written since."""
         return {key: self._entries[key].revision if key in self._entries else 0 for key in keys}

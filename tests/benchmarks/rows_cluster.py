@@ -66,8 +66,9 @@ def add_row(name, target, dials_leader, commands):
     def measure(bench):
         reference = theirs(bench)
         rate, costs = run(bench, ours(bench).nodes, dials_leader, commands)
-        figures = {"leader µs per message": costs[0], "follower": costs[1]}
-        return rate, run(bench, reference, dials_leader, commands)[0], figures
+        their_rate, their_costs = run(bench, reference, dials_leader, commands)
+        labels = "leader µs per message", "follower", "RabbitMQ's leader", "its follower"
+        return rate, their_rate, dict(zip(labels, costs + their_costs, strict=True))
 
 
 for workload, details in WORKLOADS.items():
