@@ -39,7 +39,7 @@ class Rules:
         is_limited = self.length_max < UNLIMITED or self.bytes_max < UNLIMITED
         self.drops_head = is_limited and overflow == "drop-head" and not is_standstill
         self.refuses = is_limited and overflow != "drop-head"
-        self.dead_letters_refused = overflow == "reject-publish-dlx"
+        self.dead_letters_refused = overflow == "reject-publish-dlx" and self.dead_letter_exchange is not None
 
 
 def _limit(values: Table, key: str, default: int) -> int:

@@ -171,3 +171,11 @@ def test_what_a_consumer_waits_for_takes_no_room(broker, ours, name):
         while isinstance(reply := publisher.method(), m.BasicAck):
             assert reply.delivery_tag < 6
         assert reply == m.BasicNack(6)
+
+
+def test_a_refused_message_is_not_parked_for_want_of_an_exchange(client, name):
+    client.declare(f"{name}.parked")
+    client.declare(name, max_length=0, overflow="reject-publish-dlx")
+    with pytest.raises(pika.exceptions.NackError):
+        client.publish(name, "refused")
+    assert client.count(f"{name}.parked") == 0
