@@ -42,6 +42,10 @@ class Bridge:
     def channel_closed(self, session: Session) -> None:
         self._channels_by_user[session.user.name] -= 1
 
+    @property
+    def channel_count(self) -> int:
+        return self._channels_by_user.total()
+
     def queues(self) -> list[Queue]:
         return [queue for host in self.hosts.values() for queue in host.queues.values()]
 

@@ -61,14 +61,16 @@ def attempt(patience, errors):
     try:
         yield
     except (Exception, pytest.skip.Exception) as error:
-        traceback.print_exc(limit=-4)
+        if not hasattr(error, "is_shown"):  # Rows that share a set-up share its error.
+            traceback.print_exc(limit=-4)
+            error.is_shown = True
         errors.append(f"{type(error).__name__}: {error}".splitlines()[0])
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def measure(bench, row, runs):
-    result, errors = Result(row), []
+    result, errors, started = Result(row), [], time.monotonic()
     while len(result.runs) < (1 if row.once else runs) and not errors:
         with attempt(row.patience * max(1, bench.scale), errors):
             result.limit = row.limit and machine.limit(row.limit, bench.scratch)
@@ -76,6 +78,7 @@ def measure(bench, row, runs):
         with attempt(CLEAN_UP_SECONDS, []):
             bench.end_row()
     result.error = errors[0] if errors else None
+    result.seconds = time.monotonic() - started
     return result
 
 
@@ -122,7 +125,7 @@ def main():
             try:
                 for row in members:
                     results.append(measure(bench, row, arguments.runs))
-                    print(results[-1], flush=True)
+                    print(f"{results[-1]}  [{results[-1].seconds:.0f} s]", flush=True)
                     if arguments.write:
                         write_result(PAGE, results[-1])
             finally:

@@ -21,6 +21,7 @@ class Result:
     runs: list = dataclasses.field(default_factory=list)
     limit: float | None = None
     error: str | None = None
+    seconds: float = 0
 
     def median(self, side):
         return statistics.median(run[side] for run in self.runs)

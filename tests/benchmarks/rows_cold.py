@@ -37,7 +37,7 @@ def cold(bench):
         name = bench.name()
         for server in broker, bench.peer:
             command = [*bench.tailrace, "publish", f"{name}-0", "--uri", server.stream_uri]
-            subprocess.run(command, input=sample * copies, check=True)
+            subprocess.run(command, input=sample * copies, check=True, capture_output=True)
 
         def stored_bytes():
             logs = broker.data_dir.glob("stores/*/logs/**/*")

@@ -41,7 +41,8 @@ def checkpoint(bench, server):
 def compression(bench, server):
     sample = b"\n".join(log_lines()) + b"\n"
     lines = sample * max(1, bench.scaled(150_000_000) // len(sample))
-    subprocess.run([*bench.tailrace, "publish", "logs", "--uri", server.stream_uri], input=lines, check=True)
+    command = [*bench.tailrace, "publish", "logs", "--uri", server.stream_uri]
+    subprocess.run(command, input=lines, check=True, capture_output=True)
     with Api(server) as api:
         yield lambda: eventually(lambda: time.sleep(0.2) or api.get("streams/%2F/logs")["bytes"] < len(lines) / 2, 60)
 
@@ -69,6 +70,15 @@ def listing(bench, server):
         yield lambda: api.http.get("queues").raise_for_status()
 
 
+def scrape(bench, server):
+    """Prometheus reads the lag of 10,000 groups."""
+    bench.load(server, "events", "stream-publish n=1 size=100")
+    bench.load(server, "events", "stream-groups n=10000")
+    with Api(server) as api:
+        api.http.get("../metrics")  # The first one loads the library.
+        yield lambda: api.http.get("../metrics").raise_for_status()
+
+
 # job: (what RabbitMQ does meanwhile, how the table says so)
 JOBS = {
     alone: (alone, ""),
@@ -76,6 +86,7 @@ JOBS = {
     checkpoint: (checkpoint, ", beside the same load"),
     compression: (alone, ", with nothing beside it"),
     backup: (alone, ", with nothing beside it"),
+    scrape: (alone, ", with nothing beside it"),
     delete: (delete, ", beside the same"),
     listing: (listing, f", listing {PEER_QUEUES} queues to our {QUEUES:,}"),
 }

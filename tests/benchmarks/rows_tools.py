@@ -3,6 +3,7 @@
 import functools
 import shutil
 import subprocess
+import time
 
 import pika
 
@@ -27,13 +28,20 @@ SMALLEST_JOBS = [
 ]
 
 
+def command_seconds(command, **options):
+    started = time.perf_counter()
+    done = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, **options)
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(map(str, command))}: {done.stderr}")
+    return time.perf_counter() - started
+
+
 def tailrace(bench, *arguments):
-    return seconds(subprocess.run, [*bench.tailrace, *arguments], check=True, stdout=subprocess.DEVNULL)
+    return command_seconds([*bench.tailrace, *arguments])
 
 
 def rabbitmqctl(peer, *arguments):
-    command = ["rabbitmqctl", *arguments]
-    return seconds(subprocess.run, command, env=peer.environment, check=True, stdout=subprocess.DEVNULL)
+    return command_seconds(["rabbitmqctl", *arguments], env=peer.environment)
 
 
 @shared

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import resource
 import signal
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -25,6 +26,8 @@ from ..node import run_node
 
 _PORT = click.IntRange(0, 65535)
 _DESCRIPTORS_MAX = 2**20
+_THREAD_SWITCH_SECONDS = 0.0003
+"""While a thread runs Python, as for a scrape, the loop waits this long after each system call. Usually 5 ms."""
 
 logger = logging.getLogger(__name__)
 
@@ -76,6 +79,7 @@ def serve(
     start_logging(log_level or loaded.log_level, log_format or loaded.log_format)
     _allow_more_descriptors()
     reuse_freed_buffers()
+    sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
     trio.run(_serve, folder, loaded)
 
 

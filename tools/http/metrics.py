@@ -13,7 +13,6 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from ... import __version__
-from ...amqp_bridge.fronts import channels_of
 from ...amqp_bridge.links.federation.base import FederationLink
 from ...amqp_bridge.links.link import Link
 from ...amqp_bridge.queues.queue import Queue
@@ -23,7 +22,7 @@ from ...streams.destination import Destination
 from ...streams.identity import RABBITMQ_VERSION
 from ...streams.stream import Stream
 from .rates import add_up, counts_of
-from .resources.stats import depth_of
+from .resources.stats import depth_of, descriptors_open
 from .slices import map_politely
 from .sync_times import BOUNDS_SECONDS
 
@@ -163,7 +162,7 @@ class Scrape(Collector):
         broker, process = self._broker, psutil.Process()
         memory, disk, alarms = broker.memory, broker.disk, broker.alarms
         connections = [each for vhost in broker.vhosts.values() for each in vhost.connections]
-        channels = sum(len(channels_of(each)) for each in connections)
+        channels = self._api.bridge.channel_count
         queues = sum(len(vhost.destinations) for vhost in broker.vhosts.values())
         blocked = sum(each.blocked_by is not None for each in connections)
         tallies = [vhost.tally for vhost in broker.vhosts.values()]
@@ -184,7 +183,7 @@ class Scrape(Collector):
                 ("rabbitmq_resident_memory_limit_bytes", "The memory watermark", memory.limit_bytes),
                 ("rabbitmq_disk_space_available_bytes", "Free disk space", disk.free_bytes),
                 ("rabbitmq_disk_space_available_limit_bytes", "The disk watermark", disk.free_bytes_min),
-                ("rabbitmq_process_open_fds", "Open file descriptors", process.num_fds()),
+                ("rabbitmq_process_open_fds", "Open file descriptors", descriptors_open()),
                 ("rabbitmq_process_max_fds", "Their limit", resource.getrlimit(resource.RLIMIT_NOFILE)[0]),
                 (
                     "rabbitmq_alarms_memory_used_watermark",

@@ -75,7 +75,9 @@ class Rates:
             connections = list(vhost.connections)
             members += chain(connections, *await map_politely(channels_of, connections))
             await map_politely(lambda counted: note(counted, counts_of(counted)), members)
-        self._counts, self._rates = counts, rates
+        old, self._counts, self._rates = self._counts, counts, rates
+        # These may be the last references to thousands of closed connections, which take long to free.
+        await map_politely(lambda _: bool(old.popitem()), range(len(old)))
 
     def _vhost_changed(self, vhost: VirtualHost, added: bool) -> None:
         if added:

@@ -5,7 +5,6 @@ import platform
 import resource
 
 import msgspec
-import psutil
 
 from .... import __version__
 from ....streams.alarms import DISK, MEMORY
@@ -20,7 +19,7 @@ from ..listing import Listing, rows
 from ..routes import ADMINISTER, MONITOR, SEE, Route
 from .channels import visible_channels
 from .connections import visible_connections
-from .stats import total_depth, total_message_stats
+from .stats import descriptors_open, total_depth, total_message_stats
 
 
 class _Name(msgspec.Struct):
@@ -98,7 +97,7 @@ def show_node(call: Call) -> Json:
         "processors": os.cpu_count(),
         "python_version": platform.python_version(),
         "rabbitmq_version": RABBITMQ_VERSION,
-        "fd_used": psutil.Process().num_fds(),
+        "fd_used": descriptors_open(),
         "fd_total": resource.getrlimit(resource.RLIMIT_NOFILE)[0],
         "sockets_used": len(broker.connections),
         "mem_used": broker.memory.used_bytes,

@@ -1,7 +1,11 @@
 """The counts and rates that several resources show."""
 
+import contextlib
+import os
 from collections.abc import Sequence
 from typing import Final, NamedTuple
+
+import psutil
 
 from ....amqp_bridge.queues.queue import Queue
 from ....amqp_bridge.session import counts
@@ -36,6 +40,14 @@ def depth_of(destination: Destination) -> Depth:
         return Depth(0, 0, 0)
     ready, consumers = counts(destination)
     return Depth(ready, destination.unacknowledged if isinstance(destination, Queue) else 0, consumers)
+
+
+def descriptors_open() -> int:
+    """Listing thousands takes tens of milliseconds. Linux, since 6.2, gives their number as the folder's size."""
+    with contextlib.suppress(OSError):
+        if count := os.stat("/proc/self/fd").st_size:
+            return count
+    return int(psutil.Process().num_fds())
 
 
 def show_message_stats(traffic: Counts, rates: Sequence[float], names: Sequence[str] = _DESTINATION_STATS) -> Json:
