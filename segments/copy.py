@@ -15,6 +15,7 @@ from .disk import Disk
 from .errors import LogDamageError
 from .flush import Flush, write_flushes
 from .index import last_mark_of, marks_for
+from .log import Log
 from .record import PAYLOAD_AT, split_records
 from .replay import newest_snapshot
 from .segment import LOGS_FOLDER, Segment, log_folder
@@ -38,10 +39,11 @@ class _Growing:
 class Copy:
     """Send `holdings` to the store's side, `feed` this what its `Capture` reads, then `finish`. All of it blocks.
 
-    With `recheck`, every held record is read first, and a segment that fails is fetched again.
+    With `recheck`, every held record is read first, and a segment that fails is fetched again. With `is_backup`,
+    it refuses to give up messages that the store has lost to a repair.
     """
 
-    def __init__(self, disk: Disk, recheck: bool = False) -> None:
+    def __init__(self, disk: Disk, recheck: bool = False, is_backup: bool = False) -> None:
         if set(journal.PATHS) & set(disk.names("")):
             raise CopyError(f"{disk.location} is a data folder that a broker has used. No file was changed.")
         self._disk = disk
@@ -56,9 +58,12 @@ class Copy:
         self._growing: dict[str, _Growing] = {}
         self._input = bytearray()
         self._has_ended = False
+        self._guarded: dict[int, Log] = {}
         if set(PATHS) & set(disk.names("")) and (earlier := newest_snapshot(disk)):
             self.holdings = Holdings(earlier.salt, earlier.round)
-            for segment in _segments(earlier.state()):
+            state = earlier.state()
+            self._guarded = state.logs if is_backup else {}
+            for segment in _segments(state):
                 try:
                     self.holdings.segments[segment.path] = self._held(segment, recheck)
                 except LogDamageError, FileNotFoundError:
@@ -111,6 +116,9 @@ class Copy:
         if snapshot is None:
             raise CopyError("its snapshot fails its checksum")
         self._snapshot, self.state, self.bytes_expected = begin.snapshot, snapshot.state(), begin.bytes_to_come
+        for log in self.state.logs.values():
+            if log.id in self._guarded:
+                _refuse_loss(self._guarded[log.id], log)
         self._disk.make_folder(LOGS_FOLDER)
         self._disk.sync_folder("")
         for segment in _segments(self.state):
@@ -147,6 +155,16 @@ class Copy:
                     self._disk.remove(path)
             elif name.isdecimal():
                 self._disk.remove(folder)
+
+
+def _refuse_loss(held: Log, repaired: Log) -> None:
+    for first, end in repaired.gaps:
+        first, end = max(first, held.first_offset), min(end, held.next_offset)
+        if end - first > held.lost_between(first, end):
+            raise CopyError(
+                f"a repair gave up offsets {first} to {end - 1} of log {held.id}, and this backup may be their only "
+                "copy. Back up into another folder"
+            )
 
 
 def _segments(state: State) -> list[Segment]:

@@ -171,3 +171,22 @@ def test_a_backup_or_a_store_is_not_taken_for_a_data_folder(own_broker, run, cli
         for command in ["serve", "--stream-port=0", "--amqp-port=0", "--http-port=0"], ["verify"]:
             assert cause in cli(*command, "--data-dir", folder, status=1).stderr
         assert files(folder) == before
+
+
+def test_a_repeat_keeps_what_a_repair_gave_up(own_broker, run, tmp_path):
+    folder, bodies = tmp_path / "backup", [b"%d" % number * 100_000 for number in range(5)]
+    on_stream(own_broker, fill, "events", bodies)
+    run("backup", folder, "--uri", own_broker.http_url)
+    own_broker.stop()
+    [segment] = own_broker.data_dir.glob("stores/0/logs/*/*.segment")
+    with segment.open("r+b") as file:
+        file.seek(1000)
+        file.write(b"x")
+    run("repair", "--data-dir", own_broker.data_dir, "--yes")
+    own_broker.start()
+
+    before = files(folder)
+    assert "a repair gave up offsets 0 to" in run("backup", folder, "--uri", own_broker.http_url, status=1).stderr
+    assert files(folder) == before
+    for _ in range(2):
+        run("backup", tmp_path / "new", "--uri", own_broker.http_url)

@@ -26,7 +26,7 @@ def backup(folder: Path, recheck: bool, uri: str) -> None:
     with Admin(uri) as admin:
         admin.get("backup")  # A refusal leaves no folder behind.
         with backup_folder(folder) as disk:
-            copy = Copy(disk, recheck)
+            copy = Copy(disk, recheck, is_backup=True)
             for path in copy.lost:
                 tell(f"{folder / path} is missing or damaged. It is fetched again if the broker still has it.")
             kept = f"{folder} {'holds no backup yet' if copy.holdings.salt is None else 'still holds a whole backup'}."
