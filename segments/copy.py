@@ -23,6 +23,8 @@ from .snapshot import PATHS, decode_snapshot, write_snapshot
 from .state import State
 
 _SIZE_BYTES: Final = 4
+_SYNC_BYTES: Final = 4 * 2**20
+"""One sync of everything at the end would hold up the commits of a broker on the same disk."""
 _decode: Final = msgspec.msgpack.Decoder(Piece).decode
 
 
@@ -135,7 +137,8 @@ class Copy:
         records = split_records(segment.log_id, piece.data)
         if sum(len(record.data) for record in records) != len(piece.data):
             raise CopyError(f"a record of {segment.path} fails its checksum")
-        flushes = [Flush(segment.log_id, segment.path, file.size, [piece.data], False)]
+        syncs = file.size % _SYNC_BYTES + len(piece.data) >= _SYNC_BYTES
+        flushes = [Flush(segment.log_id, segment.path, file.size, [piece.data], syncs)]
         if marks := marks_for(records, file.size, file.last_mark):
             flushes.append(Flush(segment.log_id, segment.index_path, file.index_size, [marks], False))
         write_flushes(self._disk, flushes)

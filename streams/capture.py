@@ -46,8 +46,10 @@ async def capture_store(commits: Committer, held: Holdings) -> AsyncIterator[Out
     store = commits.store
     capture = Capture(store.disk, store.state, store.journal.salt, held)
     outgoing = Outgoing(commits, capture)
+    commits.background_jobs += 1  # It keeps the disk busy, so the loop must not wait for a sync meanwhile.
     try:
         await commits.machine.offload(capture.check)
         yield outgoing
     finally:
+        commits.background_jobs -= 1
         outgoing.release(len(capture.pinned))

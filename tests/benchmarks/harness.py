@@ -168,6 +168,7 @@ class Bench(contextlib.ExitStack):
         try:
             with BrokerProcess(folder, *arguments, command=self.tailrace, **options) as broker:
                 yield broker
+                broker.kill()  # With 10,000 logs, a clean stop takes longer than the row.
         finally:
             shutil.rmtree(folder)
 
