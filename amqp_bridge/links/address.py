@@ -4,9 +4,9 @@ import re
 import ssl
 from dataclasses import dataclass, field, replace
 from typing import Any, Final
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, unquote
 
-from ...streams.client.uri import Uri
+from ...streams.client.uri import Uri, split_uri
 from ...streams.errors import PreconditionFailedError
 
 HIDDEN: Final = "***"
@@ -87,13 +87,9 @@ class Address:
 
 def parse_address(text: str, default_vhost: str = "/") -> Address:
     """Raises `PreconditionFailedError`, whose text quotes nothing that might be part of a password."""
-    text = text.strip()
     try:
-        parts = urlsplit(text if "://" in text else f"rabbitmq-stream://{text}")
-        port, host = parts.port, parts.hostname or ""
-        host.encode("idna")
-        text.encode()  # An argument that is not UTF-8 arrives with lone surrogates.
-        if "@" in parts.path + parts.query or parts.fragment or not text or (port and not host):
+        parts, host, port = split_uri(text)
+        if not text.strip() or (port and not host):
             raise ValueError
     except ValueError:
         raise PreconditionFailedError(

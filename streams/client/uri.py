@@ -3,7 +3,7 @@
 import ssl
 from dataclasses import dataclass, field
 from typing import Final
-from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
+from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlencode, urlsplit
 
 from ...protocol.stream.commands import HEARTBEAT_SECONDS_DEFAULT
 from .errors import UriError
@@ -65,20 +65,26 @@ class Uri:
         return context
 
 
+def split_uri(text: str) -> tuple[SplitResult, str, int | None]:
+    """The parts, the host and the port. Raises `ValueError`, also where a password may have strayed into the path."""
+    text = text.strip()
+    parts = urlsplit(text if "://" in text else f"rabbitmq-stream://{text}")
+    host = parts.hostname or ""
+    host.encode("idna")
+    text.encode()  # An argument that is not UTF-8 arrives with lone surrogates.
+    if "@" in parts.path + parts.query or parts.fragment:
+        raise ValueError
+    return parts, host, parts.port
+
+
 def parse_uri(text: str) -> Uri:
     """Read `rabbitmq-stream[+tls]://user:password@host:port/vhost?option=value`, or `host:port`.
 
     Raises:
         UriError: It is malformed. The message quotes nothing that might be part of a password.
     """
-    text = text.strip()
     try:
-        parts = urlsplit(text if "://" in text else f"rabbitmq-stream://{text}")
-        port, host = parts.port, parts.hostname or "localhost"
-        host.encode("idna")
-        text.encode()  # An argument that is not UTF-8 arrives with lone surrogates.
-        if "@" in parts.path + parts.query or parts.fragment:
-            raise ValueError
+        parts, host, port = split_uri(text)
     except ValueError:
         raise UriError(
             "The URI is malformed: write rabbitmq-stream://user:password@host:5552/vhost, "
@@ -90,7 +96,7 @@ def parse_uri(text: str) -> Uri:
     options = dict(parse_qsl(parts.query, keep_blank_values=True))
     _check_options(options, tls)
     return Uri(
-        host,
+        host or "localhost",
         _PORTS[parts.scheme] if port is None else port,
         "guest" if parts.username is None else unquote(parts.username),
         "guest" if parts.password is None else unquote(parts.password),
