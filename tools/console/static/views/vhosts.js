@@ -23,6 +23,8 @@ function edit(it = {}) {
       },
     ],
     async run({ name = it.name, ...body }) {
+      // A virtual host shows the broker's default as its own, and sending that back would pin it.
+      if (body.default_queue_type === it.default_queue_type) delete body.default_queue_type;
       await (it.name ? send("PUT", path`vhosts/${name}`, body) : create(path`vhosts/${name}`, body));
       await loadSession();
       go(url(["vhosts", name]));
