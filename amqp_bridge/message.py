@@ -39,12 +39,25 @@ class Message:
         """The exchange and the routing key, as two short strings."""
         self.properties = properties
         """AMQP 0-9-1 property flags and list."""
-        self.body = body
+        self._body = body
+        self.size = len(body)
+        """Bytes of body."""
         self.flags = 0
         self.priority = 0
         self.ttl_ms = NO_TTL
         self.blind_copies = b""
         """The keys of the BCC header as short strings, kept for dead-lettering."""
+
+    @property
+    def body(self) -> bytes:
+        return self._body
+
+    def body_view(self) -> memoryview:
+        return memoryview(self._body)
+
+    def set_body(self, body: bytes) -> None:
+        """Only before it is published."""
+        self._body, self.size = body, len(body)
 
     def with_content(self, properties: bytes, body: bytes, flags: int) -> Message:
         copy = Message(self.address, properties, body)
@@ -53,6 +66,26 @@ class Message:
         copy.ttl_ms = self.ttl_ms
         copy.blind_copies = self.blind_copies
         return copy
+
+
+@mypyc_attr(acyclic=True)
+class _LargeMessage(Message):
+    """Its body stays in the record that it was read from, since sending it takes no copy."""
+
+    def __init__(self, address: bytes, properties: bytes, view: memoryview) -> None:
+        super().__init__(address, properties, b"")
+        self._view = view
+        self.size = len(view)
+
+    @property
+    def body(self) -> bytes:
+        if not self._body:
+            self._body = bytes(self._view)
+            self._view = memoryview(self._body)
+        return self._body
+
+    def body_view(self) -> memoryview:
+        return self._view
 
 
 @mypyc_attr(acyclic=True)
@@ -77,7 +110,7 @@ def split_address(address: bytes) -> tuple[str, str]:
 def begin_entry(out: BytesWriter, message: Message) -> None:
     """Write all but the body."""
     flags = message.flags
-    size = _FIXED_BYTES - 4 + len(message.address) + len(message.properties) + len(message.body)
+    size = _FIXED_BYTES - 4 + len(message.address) + len(message.properties) + message.size
     if message.ttl_ms != NO_TTL:
         flags |= _HAS_TTL
         size += 8
@@ -116,7 +149,11 @@ def read_entry(data: bytes, position: i64) -> Message:
         at = end
     properties_at = at + i64(read_u16_be(data, position + 6))
     body_at = properties_at + i64(read_u32_be(data, position + 8))
-    message = Message(data[at:properties_at], data[properties_at:body_at], data[body_at : entry_end(data, position)])
+    address, properties, end = data[at:properties_at], data[properties_at:body_at], entry_end(data, position)
+    if end - body_at < LARGE_BODY_BYTES:
+        message = Message(address, properties, data[body_at:end])
+    else:
+        message = _LargeMessage(address, properties, memoryview(data)[body_at:end])
     message.flags = flags & ~(_HAS_TTL | _HAS_BLIND_COPIES)
     message.priority = data[position + 5]
     message.ttl_ms = ttl_ms

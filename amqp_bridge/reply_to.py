@@ -57,7 +57,7 @@ class Mailbox(Source):
             while self._waiting and consumer.credit() > 0:
                 message = self._waiting.popleft()
                 self._waiting_bytes -= _cost(message)
-                consumer.deliver(message, Delivery(self, 0, 0, len(message.body), False))
+                consumer.deliver(message, Delivery(self, 0, 0, message.size, False))
             consumer.flush()
 
 
@@ -76,4 +76,4 @@ class _Slot(Target):
 
 
 def _cost(message: Message) -> int:
-    return len(message.body) + len(message.properties) + _MESSAGE_OVERHEAD_BYTES
+    return message.size + len(message.properties) + _MESSAGE_OVERHEAD_BYTES

@@ -104,7 +104,7 @@ class Intake:
             return False
         self.state = IDLE
         if self._parts:  # Only now, since a publisher that has to wait comes here again.
-            message.body = b"".join([*self._parts, last_part])
+            message.set_body(b"".join([*self._parts, last_part]))
             self._drop_parts()
         if self.held is not None:
             size += 8 * len(route.targets)

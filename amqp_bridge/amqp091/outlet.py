@@ -129,10 +129,11 @@ class Outlet(Ledger):
         self.flush()
 
     def write_content(self, message: Message) -> None:
-        if len(message.body) < LARGE_BODY_BYTES:
+        if message.size < LARGE_BODY_BYTES:
             write_content(self.out, self.number, message.properties, message.body, self.frame_bytes_max)
         else:
-            for part in spill_content(self.out, self.number, message.properties, message.body, self.frame_bytes_max):
+            body = message.body_view()
+            for part in spill_content(self.out, self.number, message.properties, body, self.frame_bytes_max):
                 self.connection.send(part)
 
     def flush(self) -> None:

@@ -98,7 +98,7 @@ class Arrivals:
             # It would become 0-9-1 properties, such as a user id, that nobody has checked.
             envelope = Envelope()
             envelope.open(message.body, _KEPT)
-            message.body = envelope.stored()
+            message.set_body(envelope.stored())
 
 
 def _key(subject: bytes) -> bytes:

@@ -143,7 +143,7 @@ class StreamSource(Source):
             if self.wants(entry) and (group is None or group.take(offset)):
                 message = self.message(entry, offset)
                 stream.delivered += 1
-                consumer.deliver(message, Delivery(self, 0, offset, len(message.body), redelivered))
+                consumer.deliver(message, Delivery(self, 0, offset, message.size, redelivered))
                 if group is not None and consumer.no_ack:
                     group.finish(offset)
         self._ahead = None

@@ -91,7 +91,7 @@ class Backlog(Target):
         self._own_lane(priority).add(message)
         self._counters.published += 1
         if rules.refuses and rules.bytes_max < UNLIMITED:
-            self._note_size(len(message.body))
+            self._note_size(message.size)
         return True
 
     def _own_lane(self, priority: int) -> PrivateLane:
@@ -105,7 +105,7 @@ class Backlog(Target):
 
     def would_overflow(self, message: Message) -> bool:
         rules = self.rules
-        size = len(message.body)
+        size = message.size
         if rules.length_max < 1 or size > rules.bytes_max:
             return True
         count, held = self.ready(), self.ready_bytes()

@@ -224,7 +224,7 @@ class Dispatcher(Source):
                 return
 
     def _take(self, lane: Lane, offset: int, message: Message) -> Delivery:
-        size = len(message.body) if lane.number >= 0 else 0
+        size = message.size if lane.number >= 0 else 0
         return Delivery(self, lane.number, offset, size, lane.take(offset, size))
 
     def _hand_out(self, lane: Lane, offset: int, message: Message, no_ack: bool) -> tuple[Message, Delivery]:

@@ -87,7 +87,7 @@ async def _revive(queue: Queue, position: Position) -> int:
         async with aclosing(pages(queue, lane, offset_range(start, lane.next) & lane.settled())) as found_pages:
             async for page, offsets in found_pages:
                 present |= offsets
-                body_bytes += sum(len(page.message(offset).body) for offset in offsets)
+                body_bytes += sum(page.message(offset).size for offset in offsets)
         found.append((lane, present, body_bytes))
 
     def apply() -> None:

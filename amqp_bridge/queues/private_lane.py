@@ -76,10 +76,10 @@ class PrivateLane(Lane):
         begin_entry(entries, message)
         self._entry_count += 1
         self.incoming += 1
-        self.incoming_bytes += len(message.body)
+        self.incoming_bytes += message.size
         if message.ttl_ms != NO_TTL:
             self.has_ttls = True
-        if len(message.body) >= LARGE_BODY_BYTES:
+        if message.size >= LARGE_BODY_BYTES:
             self._append(message.body)
             return
         entries.write(message.body)

@@ -50,7 +50,7 @@ async def send_back(
                         except BrokerError as error:
                             outcome.stayed[str(error)] += 1
                         else:
-                            lane.withdraw(offset, len(message.body) if lane.number >= 0 else 0)
+                            lane.withdraw(offset, message.size if lane.number >= 0 else 0)
                 if outcome.sent.total() == limit:
                     return outcome
     return outcome

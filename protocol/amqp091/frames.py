@@ -81,15 +81,15 @@ def _write_header(out: BytesWriter, channel: int, properties: bytes, body_bytes:
 
 
 def spill_content(
-    out: BytesWriter, channel: int, properties: bytes, body: bytes, frame_bytes_max: int
+    out: BytesWriter, channel: int, properties: bytes, body: memoryview, frame_bytes_max: int
 ) -> list[bytes | memoryview]:
     """As `write_content`, but the body is not copied: empty `out`, and return all that is to be sent."""
     _write_header(out, channel, properties, len(body))
     parts: list[bytes | memoryview] = []
-    view, room = memoryview(body), frame_bytes_max - FRAME_OVERHEAD
+    room = frame_bytes_max - FRAME_OVERHEAD
     for start in range(0, len(body), room):
         _begin(out, BODY, channel, min(room, len(body) - start))
-        parts += [out.getvalue(), view[start : start + room]]
+        parts += [out.getvalue(), body[start : start + room]]
         out.truncate(0)
         out.append(u8(FRAME_END))
     parts.append(out.getvalue())

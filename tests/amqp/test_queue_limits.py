@@ -86,6 +86,13 @@ def test_overflow(client, name, dead, limit, overflow, kept, nacked, died):
     assert (bodies(client.drain(name)), refusals, bodies(arrived(client, dead, len(died)))) == (kept, nacked, died)
 
 
+def test_large_body_counts_in_full_and_dies_whole(client, name, dead):
+    client.declare(name, max_length_bytes=500_000, **into(dead))
+    sent = [letter * 300_000 for letter in "ab"]
+    client.publish(name, *sent)
+    assert bodies(arrived(client, dead, 1) + client.drain(name)) == sent
+
+
 def test_retry_loop_counts_its_rounds(client, name):
     wait = f"{name}.dead"
     client.declare(name, **into(wait))
