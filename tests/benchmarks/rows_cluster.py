@@ -1,6 +1,8 @@
 """Three nodes beside three of RabbitMQ, all on this machine. Every stream and queue has three replicas."""
 
 import contextlib
+import functools
+import signal
 import time
 
 import pika
@@ -75,14 +77,13 @@ for workload, details in WORKLOADS.items():
     add_row(workload, *details)
 
 
-@row("cluster-failover", 1, "s", against="the limit on the pause after the leader is killed")
-def failover(bench):
+def failover(signal_number, bench):
     cluster, name = ours(bench), bench.name()
     leader, follower = cluster.leader(), cluster.followers()[0]
     with Client(follower) as client:
         client.declare(name, queue_type="quorum")
     began = time.perf_counter()
-    leader.kill()
+    leader.process.send_signal(signal_number)
 
     def publish():
         with contextlib.suppress(pika.exceptions.AMQPError), Client(follower) as client:
@@ -90,5 +91,11 @@ def failover(bench):
             return time.perf_counter() - began
 
     seconds = eventually(publish)
+    leader.kill()
     cluster.start(leader.name)
     return seconds, 5
+
+
+# A stopped process tells the others nothing, like a machine that has died.
+for fate, number in {"killed": signal.SIGKILL, "silent": signal.SIGSTOP}.items():
+    row(f"cluster-failover-{fate}", 1, "s", against="the longest pause allowed")(functools.partial(failover, number))
