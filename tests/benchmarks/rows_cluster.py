@@ -47,11 +47,14 @@ def theirs(bench):
 
 def run(bench, nodes, dials_leader, commands):
     """Return the rate, and the processor's microseconds per message on the leader and on another node."""
-    name, kind = bench.name(), "stream" if commands[0].startswith("stream") else "quorum"
+    name, first = bench.name(), next(iter(nodes.values()))
     path = f"queues/%2F/{name}-0"
-    with Api(next(iter(nodes.values()))) as api:
-        api.put(path, {"durable": True, "arguments": {"x-queue-type": kind, "x-queue-leader-locator": "balanced"}})
-        found = eventually(lambda: len((shown := api.get(path)).get("online") or ()) == 3 and shown)
+    with Api(first) as api:
+        if commands[0].startswith("stream"):  # As a Stream client makes it, which decides where it goes.
+            bench.load(first, name, "stream-publish n=1 size=100")
+        else:
+            api.put(path, {"durable": True, "arguments": {"x-queue-type": "quorum"}})
+        found = eventually(lambda: len((shown := api.http.get(path).json()).get("online") or ()) == 3 and shown)
         leader = nodes[found["leader"]]
         watched = leader, next(node for node in nodes.values() if node is not leader)
         for command in commands:
