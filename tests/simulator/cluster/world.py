@@ -143,10 +143,11 @@ class ClusterWorld(World):
 
     async def _audit(self, workloads):
         self.note("the clients have gone")
-        # The audit drains queues with no acknowledgements, so no fault or move may be left to come.
+        # The audit drains queues with no acknowledgements, so no fault, move or lapse of a lease may be left to come.
         for disk in (disk for node in self.nodes for disk in node.disks.values()):
             disk.sync_fails_at = None
         await self._until(lambda: not any(live_plan(self.view, number) for number in self.view.stores))
+        await self._until(lambda: all(end > trio.current_time() + 2 for _, end, _ in self.etcd.leases.values()))
         for node in self.members if self.dice.random() < 0.3 else ():
             node.die(loses_power=True)
         for workload in workloads:
