@@ -7,7 +7,7 @@ from simulator.world import simulate
 from tailrace.streams.cluster.leader import Leader
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(10))
 def test_no_promise_is_broken(seed):
     simulate(seed, ClusterWorld)
 

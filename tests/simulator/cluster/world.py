@@ -19,6 +19,7 @@ from tailrace.streams.cluster.history import stamp_of
 from tailrace.streams.cluster.placing import live_plan
 from tailrace.streams.cluster.registry import Registry
 from tailrace.streams.cluster.replica import read_mark
+from tailrace.streams.cluster.settings import ClusterSettings
 from tailrace.streams.cluster.view import View
 
 _POLL_SECONDS = 0.1
@@ -146,6 +147,7 @@ class ClusterWorld(World):
         # The audit drains queues with no acknowledgements, so no fault, move or lapse of a lease may be left to come.
         for disk in (disk for node in self.nodes for disk in node.disks.values()):
             disk.sync_fails_at = None
+        await trio.sleep(ClusterSettings(node="").patience_seconds)  # Calls that a fault has swallowed time out.
         await self._until(lambda: not any(live_plan(self.view, number) for number in self.view.stores))
         await self._until(lambda: all(end > trio.current_time() + 2 for _, end, _ in self.etcd.leases.values()))
         for node in self.members if self.dice.random() < 0.3 else ():
