@@ -83,6 +83,8 @@ class Journal:
         if issued > self._ceiling:
             witness.write_witness(disk, round_number - 1, issued + OFFSETS_AHEAD, self.salt)
             disk.sync(witness.PATH)
+            if generation == 1 and position == 0:
+                disk.sync_folder("")  # Beside a journal, a missing witness would count as damage.
             self._ceiling = issued + OFFSETS_AHEAD
         fields = _FIELDS.pack(len(changes), generation, round_number, file_size, issued)
         crc = crc32c(changes, crc32c(fields, self.salt))

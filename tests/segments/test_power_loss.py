@@ -7,6 +7,7 @@ from random import Random
 
 import pytest
 
+from simulator.disk_checks import check_at_rest
 from support.faulty_disk import FaultyDisk, PowerLoss
 from tailrace.segments.blocks import whole_segment
 from tailrace.segments.changes import STORE, Put, Trim
@@ -132,4 +133,13 @@ def test_growth_of_the_journal_that_was_never_synced_is_not_taken_for_a_truncati
         with pytest.raises(PowerLoss):
             open_store(disk, Random(0))
         disk = disk.reboot()
+        assert open_store(disk, Random(0)).state.logs == {}
+
+
+def test_a_loss_of_power_during_the_first_start_looks_like_no_damage():
+    first, survivors = FaultyDisk(), []
+    first.before_step = lambda *_: survivors.extend(first.reboot() for _ in range(10))
+    open_store(first, Random(0))
+    for disk in survivors:
+        disk.before_step = lambda *_, disk=disk: check_at_rest(disk.reboot())
         assert open_store(disk, Random(0)).state.logs == {}
