@@ -76,7 +76,7 @@ def created_or_changed(existed: bool) -> Response:
 def encode(value: object) -> bytes:
     try:
         return _encode(value)
-    except UnicodeEncodeError:  # Keys and consumer tags are bytes on the wire, and need not be UTF-8.
+    except UnicodeEncodeError, TypeError:  # From the wire come text that is not UTF-8, and numbers that keep a width.
         return _encode(plain(value))
 
 
