@@ -140,6 +140,7 @@ async def test_history_follows_a_lag_and_rests_when_idle(node, monkeypatch):
     await node.broker.commits.synced()
     await sample(0)
     assert (history.falling_behind(), history.lag_rate(slow)) == ([], -25)
+    await trio.sleep(0.1)  # Past the round that marks an idle end, which counts as activity.
     for _ in range(14):
         await sample(0)
     monkeypatch.setattr(node.http.rates, "sample", None)
