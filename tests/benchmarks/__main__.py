@@ -20,7 +20,7 @@ import traceback
 import pytest
 
 from support.api import Api
-from support.programs import TAILRACE, TESTS
+from support.programs import TAILRACE, TESTS, eventually
 
 from . import machine
 from .harness import HERE, ROWS, Bench
@@ -84,7 +84,7 @@ def measure(bench, row, runs):
 
 def describe_machine(bench, version):
     with Api(bench.peer) as api:
-        peer = api.get("overview")
+        peer = eventually(lambda: (reply := api.http.get("overview")).is_success and reply.json())  # It starts late.
     lines = [
         f"{machine.hardware(bench.scratch)}. The brokers and the load share it.",
         f"{version}; RabbitMQ {peer['rabbitmq_version']} on Erlang {peer['erlang_version']}.",
