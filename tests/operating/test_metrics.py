@@ -117,3 +117,11 @@ async def test_counts_and_rates_of_exchanges_and_channels(node, amqp, stack):
 
 
 _SHOVEL = {"src-uri": "amqp://127.0.0.1:1", "src-queue": "a", "dest-uri": "amqp://127.0.0.1:1", "dest-queue": "b"}
+
+
+def test_a_long_family_has_every_row_under_one_heading(own_broker, stack):
+    api = stack.enter_context(Api(own_broker))
+    api.post("definitions/%2F", {"queues": [{"name": f"q{number}", "durable": True} for number in range(120)]})
+    lines = api.http.get("../metrics/per-object").text.splitlines()
+    assert lines.count("# TYPE rabbitmq_queue_messages gauge") == 1
+    assert sum(line.startswith("rabbitmq_queue_messages{") for line in lines) == 120

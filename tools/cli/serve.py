@@ -27,7 +27,7 @@ from ..node import run_node
 _PORT = click.IntRange(0, 65535)
 _DESCRIPTORS_MAX = 2**20
 _THREAD_SWITCH_SECONDS = 0.0003
-"""While a thread runs Python, as for a scrape, the loop waits this long after each system call. Usually 5 ms."""
+"""While a thread runs Python, as for an export, the loop waits this long after each system call. Usually 5 ms."""
 
 logger = logging.getLogger(__name__)
 

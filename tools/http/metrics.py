@@ -3,11 +3,12 @@
 import platform
 import resource
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING, Final
 
 import psutil
+import trio
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -28,6 +29,8 @@ from .sync_times import BOUNDS_SECONDS
 
 if TYPE_CHECKING:
     from .server import HttpApi
+
+_ROWS_PER_SLICE: Final = 50
 
 Row = tuple[Sequence[str], Sequence[float | None]]
 """The values of the labels, and one value for each metric of a table; None where the object has none."""
@@ -74,8 +77,25 @@ _LINKS: Final = (
 _LINK_STATE: Final = (("tailrace_link_state", "1 for the state that a link is in"),)
 
 
-class Scrape(Collector):
-    """The `add_` methods read the broker, on its loop and in slices. `text` can then run on a thread."""
+class _Families(Collector):
+    def __init__(self, families: list[Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> list[Metric]:
+        return self._families
+
+
+def _render(metric: Sequence[str], labels: Sequence[str], column: int, rows: list[Row]) -> bytes:
+    kind = CounterMetricFamily if metric[0].endswith("_total") else GaugeMetricFamily
+    family = kind(metric[0], metric[1], labels=labels)
+    for names, values in rows:
+        if (value := values[column]) is not None:
+            family.add_metric(names, value)
+    return generate_latest(_Families([family]))
+
+
+class Scrape:
+    """All of it works on the loop, in slices. On a thread it would keep the interpreter from the commit's thread."""
 
     def __init__(self, api: HttpApi) -> None:
         self._api = api
@@ -83,20 +103,16 @@ class Scrape(Collector):
         self._families: list[Metric] = []
         self._tables: list[tuple[Sequence[Sequence[str] | None], Sequence[str], list[Row]]] = []
 
-    def text(self) -> bytes:
-        return generate_latest(self)
-
-    def collect(self) -> Iterator[Metric]:
-        yield from self._families
+    async def text(self) -> bytes:
+        parts = [generate_latest(_Families(self._families))]
         for metrics, labels, rows in self._tables:
             for number, metric in enumerate(metrics):
                 if metric is not None:
-                    kind = CounterMetricFamily if metric[0].endswith("_total") else GaugeMetricFamily
-                    family = kind(metric[0], metric[1], labels=labels)
-                    for names, values in rows:
-                        if (value := values[number]) is not None:
-                            family.add_metric(names, value)
-                    yield family
+                    for start in range(0, len(rows) or 1, _ROWS_PER_SLICE):
+                        text = _render(metric, labels, number, rows[start : start + _ROWS_PER_SLICE])
+                        parts.append(text.split(b"\n", 2)[2] if start else text)  # HELP and TYPE stand once.
+                        await trio.lowlevel.checkpoint()
+        return b"".join(parts)
 
     async def add_everything(self, per_object: bool) -> None:
         destinations = [each for vhost in self._broker.vhosts.values() for each in vhost.destinations.values()]

@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Final
 
-import trio
 from starlette.responses import Response
 
 from ....streams.settings import Settings
@@ -24,7 +23,7 @@ async def _scrape(endpoint: str, call: Call) -> Response:
             await scrape.add_detailed(set(call.query.getlist("family")), call.query.getlist("vhost"))
         else:
             await scrape.add_everything(endpoint == "per-object" or call.broker.settings.metrics_per_object)
-        return Response(await trio.to_thread.run_sync(scrape.text), media_type=_CONTENT_TYPE)
+        return Response(await scrape.text(), media_type=_CONTENT_TYPE)
 
 
 ROUTES = [
