@@ -1,5 +1,6 @@
 """The commit loop of one store: writes each round, and checkpoints beside them."""
 
+import math
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -101,7 +102,9 @@ class CommitLoop:
             seconds = write()
         else:
             seconds = await self._machine.offload(write, urgent=True)
-        if is_small and is_alone:
+        if not is_alone:
+            self._small_write_seconds = math.inf  # The device may still be busy with that job when it has returned.
+        elif is_small:
             self._small_write_seconds = seconds
         return seconds
 
