@@ -16,6 +16,7 @@ from typing import Final, NamedTuple, NoReturn, Protocol
 
 from .errors import DiskFullError, FolderLockedError
 from .page_cache import PageCacheGauge, has_byte
+from .sync_guard import SyncGuard
 
 _PARTS_PER_WRITE_MAX: Final = 1024  # IOV_MAX
 _FILES_OPEN_MAX: Final = 128
@@ -61,7 +62,8 @@ class Disk(Protocol):
     def allocate(self, path: str, size: int) -> None:
         """Grow a file, creating it if it is missing, so that it takes up `size` bytes of the disk."""
 
-    def sync(self, path: str) -> None: ...
+    def sync(self, path: str) -> None:
+        """After one has failed, every later sync of that file fails too."""
 
     def size(self, path: str) -> int: ...
 
@@ -139,6 +141,7 @@ class LocalDisk:
         self._forgotten = 0
         self._spares = [_OpenFile(os.dup(self._root)) for _ in range(_SPARE_DESCRIPTORS)]
         self._lock = threading.Lock()
+        self._syncs = SyncGuard()
         self.page_cache = PageCacheGauge()
 
     def _with_descriptor[T](self, work: Callable[[], T]) -> T:
@@ -244,10 +247,7 @@ class LocalDisk:
 
     def sync(self, path: str) -> None:
         file = self._open(path)
-        if sys.platform == "darwin":
-            fcntl.fcntl(file.descriptor, fcntl.F_FULLFSYNC)  # Its fsync stops at the drive's cache.
-        else:
-            os.fdatasync(file.descriptor)
+        self._syncs.run(path, lambda: _sync_file(file.descriptor))
 
     def size(self, path: str) -> int:
         return os.stat(path, dir_fd=self._root).st_size
@@ -273,6 +273,7 @@ class LocalDisk:
             elif error.errno != errno.ENOENT:
                 raise
         self._forget(path)
+        self._syncs.forget(path)
 
     def _remove_folder(self, path: str) -> None:
         while True:
@@ -329,6 +330,13 @@ def _make_folders(folder: Path) -> None:
         _make_folders(folder.parent)
         folder.mkdir(0o700, exist_ok=True)
         _sync_folder(str(folder.parent), None)
+
+
+def _sync_file(descriptor: int) -> None:
+    if sys.platform == "darwin":
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # Its fsync stops at the drive's cache.
+    else:
+        os.fdatasync(descriptor)
 
 
 def _sync_folder(path: str, parent: int | None) -> None:

@@ -6,6 +6,7 @@ import os
 from random import Random
 
 from tailrace.segments.errors import DiskFullError
+from tailrace.segments.sync_guard import SyncGuard
 
 SECTOR_BYTES = 512
 
@@ -113,6 +114,7 @@ class FaultyDisk:
         self.cached_share = 1.0
         self.before_step = lambda operation, path: None
         self._root = _Folder()
+        self._syncs = SyncGuard()
 
     def reboot(self, **faults):
         """The disk after a loss of power."""
@@ -198,6 +200,9 @@ class FaultyDisk:
     def sync(self, path):
         self._step("sync", path)
         file = self._node(path)
+        self._syncs.run(path, lambda: self._sync(file))
+
+    def _sync(self, file):
         if self._fails_sync():
             file.fail_sync(self.dice)
             raise _error(errno.EIO)
@@ -219,6 +224,7 @@ class FaultyDisk:
 
     def remove(self, path):
         self._step("remove", path)
+        self._syncs.forget(path)
         try:
             folder, name = self._parent(path)
         except FileNotFoundError:
