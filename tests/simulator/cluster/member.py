@@ -117,7 +117,8 @@ class SimulatedMember:
             self.world.network.unplug(self.host)
             self._replace_disks()
             self.lives += 1
-            self.is_last_life |= self.is_removed
+            while self.is_removed and not self.is_last_life:  # noqa: ASYNC110
+                await trio.sleep(0.5)  # The removal may yet be refused.
             rest_seconds, self.rest_seconds = self.rest_seconds, 0
             await trio.sleep(rest_seconds)
 
