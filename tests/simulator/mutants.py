@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import click
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 SYNCING_FILES = ["flush", "journal", "recovery", "rewrite", "snapshot"]
@@ -88,10 +89,10 @@ ORDERS = [
         "",
     ),
     Mutant(
-        "a failed sync is tried again",
-        "streams/commit_loop.py",
-        "            except DiskFullError:\n",
-        "            except OSError:\n",
+        "a sync succeeds after a failed one",
+        "segments/sync_guard.py",
+        "                self._failures[path] = error\n",
+        "",
     ),
     Mutant(
         "the old segment goes before the swap is committed",
@@ -160,6 +161,9 @@ def hunt(mutant, seeds):
                 error = error.exceptions[0]
             print(f"noticed   {mutant.name}\n          by seed {seed}: {repr(error)[:110]}", flush=True)
             return
+    if pytest.main(["-xqq", "--tb=no", str(ROOT / "tests/segments")]) == pytest.ExitCode.TESTS_FAILED:
+        print(f"noticed   {mutant.name}\n          by no seed, but by a test in tests/segments", flush=True)
+        return
     sys.exit(f"SURVIVED  {mutant.name}")
 
 
