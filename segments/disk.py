@@ -156,16 +156,18 @@ class LocalDisk:
             except OSError as error:
                 if error.errno not in (errno.EMFILE, errno.ENFILE):
                     raise
-                with self._lock:
-                    has_own = bool(self._files or self._spares)
-                    if has_own:
-                        given_up = self._files.pop(next(iter(self._files))) if self._files else self._spares.pop()
-                if has_own:
-                    del given_up
-                elif (waits := waits + 1) > _DESCRIPTOR_WAITS_MAX:
-                    raise
-                else:
+                if not self._give_up_descriptor():
+                    if (waits := waits + 1) > _DESCRIPTOR_WAITS_MAX:
+                        raise
                     time.sleep(_DESCRIPTOR_WAIT_SECONDS)
+
+    def _give_up_descriptor(self) -> bool:
+        with self._lock:
+            if not self._files and not self._spares:
+                return False
+            given_up = self._files.pop(next(iter(self._files))) if self._files else self._spares.pop()
+        del given_up
+        return True
 
     def _open(self, path: str, flags: int = 0) -> _OpenFile:
         with self._lock:
