@@ -25,6 +25,8 @@ import httpx  # noqa: E402
 _HTTP_SCHEMES: Final = {"http": ("rabbitmq-stream", 15672), "https": ("rabbitmq-stream+tls", 15671)}
 _TIMEOUT: Final = httpx.Timeout(120.0, connect=10.0)
 
+type Json = dict[str, Any]
+
 
 class AdminError(Exception):
     """A call failed. `status` is the HTTP status, or 0 if there was no reply."""

@@ -20,11 +20,11 @@ from ..config.load import load_config
 from ..etcd_process import EtcdProcess
 from ..member import open_etcd
 from ..process import BrokerProcess
-from .admin import Admin
+from .admin import Admin, Json
 from .manners import confirm, json_option, print_json, print_rows, tell, yes_option
 from .options import uri_option
 from .stores import data_dir_option
-from .waiting import Json, drain_node, wait_until
+from .waiting import drain_node, wait_until
 
 _ETCD_SECONDS: Final = 5.0
 _timeout_option = click.option(

@@ -2,11 +2,9 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, Final
+from typing import Final
 
-from .admin import Admin, AdminError
-
-type Json = dict[str, Any]
+from .admin import Admin, AdminError, Json
 
 _POLL_SECONDS: Final = 0.1
 

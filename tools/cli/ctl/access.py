@@ -4,8 +4,8 @@ import sys
 
 import click
 
-from ..admin import AdminError
-from .verb import Json, Run, Verbs, choose_columns, compact, parse_json
+from ..admin import AdminError, Json
+from .verb import Run, Verbs, choose_columns, compact, parse_json
 
 verbs = Verbs()
 

@@ -2,8 +2,9 @@
 
 import click
 
+from ..admin import Json
 from ..waiting import drain_node, wait_until
-from .verb import Json, Run, Verbs
+from .verb import Run, Verbs
 
 verbs = Verbs()
 

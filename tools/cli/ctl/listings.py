@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from ..admin import AdminError
-from .verb import FieldTable, Json, Run, Verbs, choose_columns
+from ..admin import AdminError, Json
+from .verb import FieldTable, Run, Verbs, choose_columns
 
 verbs = Verbs()
 

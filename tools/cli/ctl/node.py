@@ -7,8 +7,8 @@ from typing import Final
 import click
 
 from ...config import values
-from ..admin import AdminError, UnreachableError
-from .verb import Json, Run, Verbs
+from ..admin import AdminError, Json, UnreachableError
+from .verb import Run, Verbs
 
 verbs = Verbs()
 

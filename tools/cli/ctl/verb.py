@@ -13,12 +13,10 @@ from typing import Any, Final, NamedTuple
 import click
 
 from ...logs import one_line
-from ..admin import Admin
+from ..admin import Admin, Json
 from ..manners import confirm_on_terminal, print_rows
 
 FORMATTERS: Final = ("table", "pretty_table", "json", "csv")
-
-Json = dict[str, Any]
 
 
 class Verb(NamedTuple):
